@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from fastlogreg.functions import gradient_step as gradient_step
     from fastlogreg.functions import sigmoid as sigmoid
     from fastlogreg.functions import train_ovr as train_ovr
+    from fastlogreg.workflow.modelfile import load as load
+    from fastlogreg.workflow.modelfile import save as save
+    from fastlogreg.workflow.summary import summarize as summarize
 
 __version__ = "0.1.0"
 
@@ -27,8 +30,11 @@ _HOMES = {
     "SeparationWarning": "errors",
     "cost": "functions",
     "gradient_step": "functions",
+    "load": "workflow.modelfile",
     "logistic_path": "estimators.path",
+    "save": "workflow.modelfile",
     "sigmoid": "functions",
+    "summarize": "workflow.summary",
     "train_ovr": "functions",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,3 @@
+from fastlogreg.cli import main
+
+main(prog_name="fastlogreg")

@@ -1,0 +1,111 @@
+"""Results on standard output: tables for people, JSON for scripts."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+import msgspec
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fastlogreg.cli.messages import plain as plain
+from fastlogreg.workflow.model import Model
+from fastlogreg.workflow.report import HEADINGS
+from fastlogreg.workflow.training import Training
+
+MOST_TERMS = 60  # a screen or two; --json has them all
+MOST_CLASSES = 30  # a wider confusion matrix cannot be read
+_SHARES = ("accuracy", "baseline", "precision", "recall", "false_positive_rate")
+
+
+def json(result: Mapping[str, Any]) -> None:
+    """NaN and infinity, which JSON lacks, become null."""
+    encoded = msgspec.json.encode(result, enc_hook=lambda value: value.tolist())
+    click.echo(msgspec.json.format(encoded, indent=2).decode())
+
+
+def folds(items: Sequence[Any]) -> Iterable[Any]:
+    from rich.progress import track
+
+    shown = sys.stderr.isatty()
+    return track(
+        items, "Cross-validating", console=Console(stderr=True), transient=True, disable=not shown
+    )
+
+
+def training(result: Training) -> None:
+    facts = result.as_dict()
+    classes(result.model)
+    state = "converged" if facts["converged"] else "did not converge"
+    penalty = f", C = {facts['C']:g}" if facts["C"] is not None else ""
+    click.echo(f"Model: {facts['model']}{penalty}; {state} in {facts['iterations']:,} steps")
+    for title, key in (("Cost per row", "cost"), ("Size of the gradient", "gradient")):
+        if key in facts:
+            click.echo(f"{title}: first {facts[key]['first']:.4g}, last {facts[key]['last']:.4g}")
+    if "learning_rate" in facts:
+        click.echo(f"Learning rate: {facts['learning_rate']:.4g}")
+    if result.cv:
+        losses = {f"{C:g}": [f"{loss:.4f}"] for C, loss in result.cv.items()}
+        _table("Cross-validation", ["C", "log loss"], losses.items())
+    scored = {"train": result.train} | ({"test": result.test} if result.test else {})
+    metrics(scored, result.model.classes)
+    _coefficients(*result.model.coefficients())
+
+
+def classes(model: Model) -> None:
+    about = model.about()
+    names = (" < " if hasattr(model.estimator, "thresholds_") else ", ").join(about["classes"])
+    click.echo(plain(f"Target: {about['target']} ({names})"))
+    if about["positive"] is None:
+        click.echo("Positive class: none, so rates are means over the classes (see --positive)")
+    else:
+        cut = f", threshold {about['threshold']:g}" if about["threshold"] is not None else ""
+        click.echo(plain(f"Positive class: {about['positive']}{cut}"))
+
+
+def metrics(scored: Mapping[str, Mapping[str, Any]], labels: Sequence[str]) -> None:
+    name, full = list(scored.items())[-1]
+    rows = [
+        (HEADINGS.get(key, key.replace("_", " ")), [_figure(key, each) for each in scored.values()])
+        for key in full
+        if key != "confusion_matrix"
+    ]
+    _table("Metrics", ["", *scored], rows)
+    if len(labels) <= MOST_CLASSES:
+        counts = [[f"{count:,.10g}" for count in row] for row in full["confusion_matrix"]]
+        title = f"Confusion matrix ({name})" if name else "Confusion matrix"
+        _table(title, ["true \\ predicted", *labels], zip(labels, counts, strict=True))
+
+
+def _figure(key: str, figures: Mapping[str, Any]) -> str:
+    if figures.get(key) is None:
+        return "undefined" if key in figures else ""
+    return format(figures[key], "," if key == "rows" else ".1%" if key in _SHARES else ".4f")
+
+
+def _coefficients(terms: pd.DataFrame, constants: pd.DataFrame) -> None:
+    title = "Weights, in the columns' own units"
+    if len(terms) > MOST_TERMS:
+        title += f": {MOST_TERMS} of {len(terms):,} (--json has all)"
+        # Sizes in different units do not compare, so the first columns are always shown.
+        first, rest = terms.iloc[: MOST_TERMS // 3], terms.iloc[MOST_TERMS // 3 :]
+        largest = rest.abs().max(axis=1).to_numpy().argsort()[::-1][: MOST_TERMS - len(first)]
+        terms = pd.concat([first, rest.iloc[largest]])
+    table = pd.concat([constants, terms])
+    rows = ((name, [f"{value + 0.0:.5g}" for value in row]) for name, *row in table.itertuples())
+    _table(title, ["", *table.columns], rows)
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for at, heading in enumerate(headings):
+        table.add_column(Text(plain(heading)), justify="right" if at else "left")
+    for name, cells in rows:
+        table.add_row(Text(plain(name)), *cells)
+    click.secho(f"\n{title}", bold=True)
+    # As wide as it needs to be: a figure that is cut short is worse than a long line.
+    Console(width=100_000, highlight=False).print(table)

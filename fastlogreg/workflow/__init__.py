@@ -1,0 +1,1 @@
+"""From a file to features, metrics, a report and a model file."""

@@ -1,0 +1,231 @@
+"""From typed columns to the matrix that a model sees, and from its coefficients back to units."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+from msgspec import Struct
+from scipy import sparse
+
+from fastlogreg.workflow.dataset import Dataset
+from fastlogreg.workflow.encoders import Number, OneHot, Piece, Surprises, Words
+from fastlogreg.workflow.memory import available_memory
+from fastlogreg.workflow.notices import counted, listing, notice
+
+# A sparse entry costs about as much as this many dense ones.
+SPARSE_COST = 4
+# Mostly-zero features stay dense, which is quicker to fit, up to this width and this many cells.
+DENSE_WIDTH, DENSE_CELLS = 200, 1 << 25
+MAX_TERMS = 50_000  # more polynomial terms than this are a slip of the keyboard
+
+
+class Term(Struct, forbid_unknown_fields=True):
+    """A product of standardised numeric columns, itself standardised."""
+
+    factors: tuple[str, ...]
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def name(self) -> str:
+        powers = Counter(self.factors).items()
+        return "*".join(name if power == 1 else f"{name}^{power}" for name, power in powers)
+
+
+class Preprocessor(Struct, forbid_unknown_fields=True):
+    """Everything that was learned from the training rows.
+
+    `transform` treats each row by itself, so a large file can go through it in any parts.
+    """
+
+    encoders: list[Number | OneHot | Words]
+    terms: list[Term] = []
+    indices: list[int] | None = None  # for LIBSVM files, the indices that occurred
+    match_case: bool = False
+
+    def __post_init__(self) -> None:
+        known: set[tuple[str, ...]] = {(name,) for name in self._numbers}
+        for term in self.terms:
+            if not {term.factors[:-1], term.factors[-1:]} <= known or not term.scale > 0:
+                raise ValueError(f"The term {term.name} lacks its lower terms or a positive scale.")
+            known.add(term.factors)
+        if self.indices is not None and not (
+            self.indices == sorted(set(self.indices))
+            and 0 <= min(self.indices) <= max(self.indices) < 2**31
+        ):
+            raise ValueError("The LIBSVM indices must be distinct, rising and below 2**31.")
+
+    @classmethod
+    def fit(
+        cls,
+        data: Dataset,
+        *,
+        degree: int = 1,
+        reference: bool = False,
+        match_case: bool = False,
+        exact: bool = False,
+    ) -> "Preprocessor":
+        """Learn from these rows alone.
+
+        `reference` leaves out each first category, as an unpenalised fit needs. With `exact`, the
+        rows are a sample, and their categoricals declare the categories of the whole.
+        """
+        if data.matrix is not None:
+            if degree > 1:
+                raise ValueError("--degree needs a table with numeric columns, not LIBSVM text.")
+            return cls([], indices=np.unique(data.matrix.indices).tolist())
+        fitted = [
+            OneHot.fit(values, reference, exact)
+            if isinstance(values.dtype, pd.CategoricalDtype)
+            else Number.fit(values, data.weights)
+            if pd.api.types.is_float_dtype(values)
+            else Words.fit(values)
+            for _, values in data.features.items()
+        ]
+        self = cls([encoder for encoder in fitted if encoder], match_case=match_case)
+        if not self.encoders:
+            raise ValueError(
+                "No column is left to predict from. --text, --categorical and --numeric keep a "
+                "column that was left out."
+            )
+        if degree > 1:
+            self._fit_terms(data, degree)
+        return self
+
+    @property
+    def _numbers(self) -> dict[str, Number]:
+        return {each.column: each for each in self.encoders if isinstance(each, Number)}
+
+    def _fit_terms(self, data: Dataset, degree: int) -> None:
+        if not self._numbers:
+            raise ValueError("--degree needs a numeric column, and there is none.")
+        count = math.comb(len(self._numbers) + degree, degree) - 1
+        # The products, the matrix made of them, and room to fit.
+        if count > MAX_TERMS or 3 * 8 * count * len(data) > available_memory():
+            raise ValueError(
+                f"--degree {degree} on {counted(len(self._numbers), 'numeric column')} makes "
+                f"{count:,} features for each of {len(data):,} rows, too many to fit in memory. "
+                "Lower the degree, or --drop some columns."
+            )
+        self.terms = [
+            Term(factors)
+            for power in range(2, degree + 1)
+            for factors in itertools.combinations_with_replacement(self._numbers, power)
+        ]
+        for term, product in zip(self.terms, self._products(data), strict=True):
+            try:
+                spread = Number.fit(pd.Series(product, name=term.name), data.weights)
+            except ValueError as error:
+                raise ValueError(f"--degree {degree} overflows. Lower it.") from error
+            if spread:
+                term.mean, term.scale = spread.mean, spread.scale
+
+    def _products(self, data: Dataset) -> Iterator[np.ndarray]:
+        numbers = self._numbers.items() if self.terms else ()
+        made: dict[tuple[str, ...], np.ndarray] = {
+            (name,): number.standard(data.features[name]) for name, number in numbers
+        }
+        for term in self.terms:
+            made[term.factors] = made[term.factors[:-1]] * made[term.factors[-1:]]
+            yield made[term.factors]
+
+    @property
+    def names(self) -> list[str]:
+        if self.indices is not None:
+            return list(map(str, self.indices))
+        plain = [name for encoder in self.encoders for name in encoder.names]
+        return plain + [term.name for term in self.terms]
+
+    def describe(self, columns: Collection[str]) -> None:
+        """Say what is done to which of these columns."""
+        notes = dict.fromkeys(columns, "left out, as the training rows have only one value")
+        notes |= {encoder.column: encoder.note for encoder in self.encoders}
+        for note in dict.fromkeys(filter(None, notes.values())):
+            notice(f"{listing([name for name in notes if notes[name] == note])}: {note}.")
+        if self.terms:
+            notice(f"Added {counted(len(self.terms), 'product')} of the numeric columns.")
+
+    def transform(
+        self, data: Dataset, surprises: Surprises | None = None
+    ) -> np.ndarray | sparse.csr_array:
+        """The model's matrix. What training never saw is counted in `surprises`."""
+        surprises = Counter() if surprises is None else surprises
+        if (self.indices is None) != (data.matrix is None):
+            trained = "a table" if self.indices is None else "LIBSVM text"
+            raise ValueError(f"The model was trained on {trained}, and this file is not that.")
+        if self.indices is not None:
+            return _select(data.matrix, self.indices, surprises)
+        pieces = self._pieces(data, surprises)
+        rows, width = len(data), len(self.names)
+        filled = len(self.encoders) + len(self.terms)
+        mostly_zero = width > SPARSE_COST * filled
+        if mostly_zero and (width > DENSE_WIDTH or rows * width > DENSE_CELLS):
+            blocks = [p if p.ndim == 2 else sparse.coo_array(p[:, None]) for p in pieces]
+            return sparse.hstack(blocks, format="csr", dtype=float)
+        matrix, at = np.zeros((rows, width), order="F"), 0
+        for piece in pieces:
+            if isinstance(piece, np.ndarray):
+                matrix[:, at] = piece
+                at += 1
+            else:
+                matrix[piece.row, at + piece.col] = piece.data
+                at += piece.shape[1]
+        return matrix
+
+    def _pieces(self, data: Dataset, surprises: Surprises) -> Iterator[Piece]:
+        for encoder in self.encoders:
+            yield from encoder.encode(data.features[encoder.column], surprises, self.match_case)
+        for term, product in zip(self.terms, self._products(data), strict=True):
+            yield (product - term.mean) / term.scale
+
+    def in_own_units(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the raw columns that give the same scores, and the scores' shift."""
+        place: dict[tuple[str, ...], int] = {(): -1}
+        at = 0
+        for encoder in self.encoders:
+            place[encoder.column,] = at
+            at += len(encoder.names)
+        place |= {term.factors: at + k for k, term in enumerate(self.terms)}
+        numbers = self._numbers
+        own = np.column_stack([coef, np.zeros(len(coef))])
+        # Each product of standardised columns, multiplied out into products of raw ones.
+        expanded: dict[tuple[str, ...], dict[tuple[str, ...], float]] = {(): {(): 1.0}}
+        for term in [*(Term((name,)) for name in numbers), *self.terms]:
+            last = numbers[term.factors[-1]]
+            parts = expanded[term.factors] = defaultdict(float)
+            for factors, size in expanded[term.factors[:-1]].items():
+                parts[(*factors, last.column)] += size / last.scale
+                parts[factors] -= size * last.mean / last.scale
+            weight = coef[:, place[term.factors]] / term.scale
+            own[:, place[term.factors]] = 0  # only this term and later, higher ones add to it
+            own[:, -1] -= weight * term.mean
+            for factors, size in parts.items():
+                own[:, place[factors]] += weight * size
+        return own[:, :-1], own[:, -1]
+
+
+def _select(matrix: sparse.csr_array, indices: list[int], surprises: Surprises) -> sparse.csr_array:
+    entries = matrix.tocoo()
+    columns = pd.Index(indices).get_indexer(entries.col)
+    known = columns >= 0
+    surprises.update(("index", str(index)) for index in entries.col[~known])
+    kept = entries.data[known], (entries.row[known], columns[known].astype(entries.row.dtype))
+    return sparse.csr_array(kept, shape=(matrix.shape[0], len(indices)))
+
+
+def report_surprises(surprises: Surprises) -> None:
+    for column in dict.fromkeys(column for column, _ in surprises):
+        new = {value: count for (name, value), count in surprises.items() if name == column}
+        if gaps := new.pop(None, 0):
+            notice(
+                f"{listing([column])}: {counted(gaps, 'gap')} where training had none, read as "
+                "the mean or as no category."
+            )
+        if new:
+            notice(
+                f"{listing([column])}: {listing(list(new))} did not occur in training, and "
+                f"added nothing to the score of {counted(sum(new.values()), 'row')}."
+            )

@@ -1,0 +1,121 @@
+"""Find the column names, and the first row of data, in the top rows of a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogreg.workflow.cells import DATE, NUMBER_GAPS
+from fastlogreg.workflow.notices import counted, notice, quoted
+
+Rows = Sequence[Sequence[str]]
+_NUMBER = re.compile(r"[-+\u2212($€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%€]?")
+
+
+class Layout(NamedTuple):
+    names: list[str]  # "" for a column without one
+    start: int  # index of the first row of data
+
+
+class _Evidence(NamedTuple):
+    """What the cells of a row say about it, given the rows below."""
+
+    words: int  # above a column of numbers: a sign of a header
+    values: int  # numbers, dates, and words that recur in their column: a sign of data
+
+
+def find_layout(raw: Rows, header_row: int | None) -> Layout:
+    rows = [[cell.strip() for cell in row] for row in raw]
+    filled = [at for at, row in enumerate(rows) if any(row)]
+    if not filled:
+        raise ValueError("The file is empty.")
+    if header_row is None:
+        top, has_header = _find_top(rows, filled)
+    elif header_row > len(rows):
+        raise ValueError(f"--header-row {header_row} is beyond the top {len(rows)} rows.")
+    else:
+        top, has_header = (header_row - 1, True) if header_row else (filled[0], False)
+    if filled[0] < top:
+        skipped = sum(at < top for at in filled)
+        notice(f"Skipped {counted(skipped, 'row')} above the table, which starts at row {top + 1}.")
+    if not has_header:
+        if header_row is None:
+            notice(
+                "The file has no header, so its columns are column_1, column_2, ... "
+                f"(--header-row {top + 1} says that it has one)."
+            )
+        return Layout([""] * len(rows[top]), top)
+    names, start = rows[top], top + 1
+    if start < len(rows) and _is_units(rows[start], rows[start + 1 :]):
+        notice(f"Skipped row {start + 1}, which holds units and no values.")
+        start += 1
+    # A separator may end each row of data but not the header, or the reverse.
+    below = [row for row in rows[start:] if any(row)]
+    width = _usual_width(below) if below else len(names)
+    if not any(names[width:]) and not any(any(row[len(names) :]) for row in below):
+        names = (names + [""] * width)[:width]
+    return Layout(names, start)
+
+
+def _usual_width(rows: Rows) -> int:
+    return Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _find_top(rows: Rows, filled: list[int]) -> tuple[int, bool]:
+    """The first row of the table, and whether it is a header."""
+    sizes = {at: sum(map(bool, rows[at])) for at in filled}
+    usual = np.percentile(list(sizes.values()), 75, method="higher")
+    # Titles and export details fill at most half of a row; a row of data may too, with numbers.
+    top = next(at for at in filled if sizes[at] > usual / 2 or _is_sparse_data(rows[at]))
+    for below in filled[filled.index(top) + 1 :]:
+        wider = len(set(rows[below]) - {""}) - len(set(rows[top]) - {""})
+        words, values = _weigh(rows[below], rows[below + 1 :])
+        if values or not words or wider < (0 if below > top + 1 else 1):
+            break
+        top = below  # the row above held group names or export details
+    numbers = [int(cell) for cell in rows[top] if re.fullmatch(r"\d{1,9}", cell)]
+    steps = set(np.diff(numbers))
+    numbered = len(numbers) >= max(3, sizes[top] - 2) and len(steps) == 1 and min(steps) > 0
+    words, values = _weigh(rows[top], rows[top + 1 :])
+    if not values or words > values or (numbered and numbers[:2] == [0, 1]):
+        return top, True
+    if words or numbered:
+        raise ValueError(
+            f"Row {top + 1} ({quoted(', '.join(rows[top]))}) could be column names or data. "
+            f"Pass --header-row {top + 1} if it is names, or --header-row 0 if there are none."
+        )
+    return top, False
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or re.match(DATE, cell))
+
+
+def _is_sparse_data(row: Sequence[str]) -> bool:
+    cells = [cell for cell in row if cell]
+    return len(cells) > 1 and all(map(_is_value, cells))
+
+
+def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -> _Evidence:
+    words = values = 0
+    for at, cell in enumerate(row):
+        if cell.lower() in gaps:
+            continue
+        column = [other[at] for other in below if at < len(other)]
+        if _is_value(cell):
+            values += 1
+            continue
+        # A few cells are enough to see numbers, and a sheet may have thousands of columns.
+        few = [other for other in column if other.lower() not in NUMBER_GAPS][:20]
+        if sum(map(_is_value, few)) > 0.8 * len(few):
+            words += 1
+        elif cell in column:
+            values += 1
+    return _Evidence(words, values)
+
+
+def _is_units(row: Sequence[str], below: Rows) -> bool:
+    words, values = _weigh(row, below, gaps=[gap for gap in NUMBER_GAPS if gap != "-"])
+    return words >= 2 and not values

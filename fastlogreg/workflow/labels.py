@@ -1,0 +1,132 @@
+"""The target column: its classes, their order, and which of them is positive."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fastlogreg.workflow.cells import Cells, category_keys
+from fastlogreg.workflow.columns import merged_note
+from fastlogreg.workflow.notices import counted, listing, notice, quoted
+from fastlogreg.workflow.options import Roles
+
+MANY_CLASSES = 20  # beyond this, numbers that are not a plain numbering are a quantity
+
+
+def read_labels(cells: Cells, match_case: bool) -> pd.Categorical:
+    labels, merged = cells.categories(match_case)
+    gaps = int(labels.isna().sum())
+    if gaps == len(labels):
+        raise ValueError(f"{quoted(cells.name)} holds no labels. Name their column with --target.")
+    if merged:
+        notice(f"{quoted(cells.name)}: {merged_note(merged)}.")
+    if gaps:
+        notice(f"Left out {counted(gaps, 'row')} with no label in {quoted(cells.name)}.")
+    return labels
+
+
+def _as_numbers(classes: Sequence[str]) -> np.ndarray:
+    return pd.to_numeric(pd.Index(classes).str.replace(",", "."), errors="coerce").to_numpy(float)
+
+
+def refuse_quantity(cells: Cells, labels: pd.Categorical) -> None:
+    """Stop at once if the labels are measurements or identifiers, or numbers with a slip."""
+    counts = np.bincount(labels.codes, minlength=len(labels.categories))
+    numbers = _as_numbers(labels.categories)
+    words = np.isnan(numbers)
+    advice = f"or pass --categorical {quoted(cells.name)} if each value is a class"
+    scattered = len(counts) > len(labels) / 2
+    if words.any():
+        quantity = scattered and len(counts) > MANY_CLASSES
+    elif len(counts) > MANY_CLASSES:
+        quantity = np.ptp(numbers) != len(counts) - 1 or counts.min() == 1
+    else:
+        quantity = scattered and len(counts) > 2 and (numbers % 1 != 0).any()
+    if quantity:
+        raise ValueError(
+            f"The target {quoted(cells.name)} has {len(counts):,} distinct values in "
+            f"{len(labels):,} rows, so it is {'an identifier' if words.any() else 'continuous'}, "
+            f"and logistic regression needs classes. Name another column with --target, {advice}."
+        )
+    if 0 < counts[words].sum() <= max(1, len(labels) / 100) and (~words).sum() > 1:
+        raise ValueError(
+            f"{cells.where(words[labels.codes])} is not a number, unlike the other labels. "
+            f"Correct it, pass --missing to leave such rows out, {advice}."
+        )
+
+
+def places(wanted: Sequence[str], classes: Sequence[str], match_case: bool) -> np.ndarray:
+    """Where each wanted spelling is among the classes, or -1."""
+    known = dict(zip(category_keys(classes, match_case), range(len(classes)), strict=True))
+    return np.array([known.get(key, -1) for key in category_keys(wanted, match_case)], np.intp)
+
+
+def named_level(name: str, levels: Sequence[str], match_case: bool, option: str) -> int:
+    (place,) = places([name], levels, match_case)
+    if place < 0:
+        raise ValueError(f"{option} {quoted(name)} is not among {listing(levels, 20)}.")
+    return int(place)
+
+
+def learn_classes(
+    cells: Cells, labels: pd.Categorical, roles: Roles, reference: str | None
+) -> tuple[list[str], np.ndarray]:
+    """The classes in the model's order, and the place of each row's label among them.
+
+    Ordinal classes run from low to high. Otherwise the reference is first, and the positive one of
+    two is second.
+    """
+    labels = labels.remove_unused_categories() if roles.weight else labels
+    classes = list(labels.categories)
+    if len(classes) < 2:
+        raise ValueError(
+            f"Every label in {quoted(cells.name)} is {quoted(classes[0])}, but a model needs two "
+            "classes. Name another column with --target."
+        )
+    order = list(range(len(classes)))
+    positive = None
+    if roles.positive is not None:
+        positive = named_level(roles.positive, classes, roles.match_case, "--positive")
+    if roles.ordinal:
+        order = _ordinal_order(cells, labels, roles)
+    elif reference is not None:
+        order.insert(0, order.pop(named_level(reference, classes, roles.match_case, "--reference")))
+    elif positive == 0 and len(classes) == 2:
+        order.reverse()
+    return [classes[at] for at in order], np.argsort(order)[labels.codes]
+
+
+def _ordinal_order(cells: Cells, labels: pd.Categorical, roles: Roles) -> list[int]:
+    classes = list(labels.categories)
+    if isinstance(roles.ordinal, bool):
+        if getattr(cells.array.type, "ordered", False):
+            return list(range(len(classes)))
+        if np.isnan(numbers := _as_numbers(classes)).any():
+            raise ValueError(
+                f"The labels {listing(classes)} have no order of their own. List them from low "
+                "to high, as in --ordinal low,mid,high."
+            )
+        return np.argsort(numbers).tolist()
+    levels = [str(level) for level in roles.ordinal]
+    found = places(levels, classes, roles.match_case)
+    order = found[found >= 0].tolist()
+    if len(set(order)) < len(order):
+        raise ValueError("--ordinal lists a label twice.")
+    if (unlisted := ~np.isin(labels.codes, order)).any():
+        raise ValueError(f"{cells.where(unlisted)} is not listed in --ordinal; list every label.")
+    if absent := [level for level, place in zip(levels, found, strict=True) if place < 0]:
+        notice(f"No row has the label {listing(absent)}, so the model leaves it out.")
+    return order
+
+
+def known_labels(
+    cells: Cells, labels: pd.Categorical, classes: Sequence[str], match_case: bool
+) -> np.ndarray:
+    """The place of each label among a model's classes."""
+    codes = places(list(labels.categories), classes, match_case)[labels.codes]
+    if (codes < 0).any():
+        raise ValueError(
+            f"{cells.where(codes < 0)} is not one of the model's classes, {listing(classes)}. "
+            "Correct it, or pass it to --missing to leave such rows out."
+        )
+    return codes

@@ -1,0 +1,200 @@
+"""The model file: one JSON document, described in docs/model-file.md. Loading runs no code."""
+
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from sklearn.utils.validation import check_is_fitted
+
+import fastlogreg
+from fastlogreg.workflow.model import Model, Recipe
+from fastlogreg.workflow.output import PathLike, atomic_write
+
+VERSION = 1
+ESTIMATORS = (
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "OrdinalLogisticRegression",
+    "FirthLogisticRegression",
+)
+_FITTED = re.compile(r"[A-Za-z]\w*_")
+_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object")
+
+
+class _Stamp(Struct):
+    format: Literal["fastlogreg-model"]
+    version: int
+
+
+class _Estimator(Struct, forbid_unknown_fields=True):
+    name: str
+    params: dict[str, Any]
+    fitted: dict[str, Any]
+
+
+class _File(_Stamp, forbid_unknown_fields=True):
+    written_by: str
+    estimator: _Estimator
+    recipe: Recipe | None = None
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted estimator, or a `Model` with its preprocessing. The write is atomic."""
+    estimator, recipe = (
+        (model.estimator, model.recipe) if isinstance(model, Model) else (model, None)
+    )
+    name = type(estimator).__name__
+    if name not in ESTIMATORS:
+        raise TypeError(f"save(model, path) takes a fastlogreg estimator or Model, not {name}.")
+    check_is_fitted(estimator)
+    params = {}
+    for key, value in estimator.get_params(deep=False).items():
+        try:
+            params[key] = _pack(value)
+        except TypeError:  # a splitter, a scorer or a generator, which only `fit` uses
+            warnings.warn(f"{key} is not plain data, and is saved as its default.", stacklevel=2)
+    fitted = {key: _pack(value) for key, value in vars(estimator).items() if _FITTED.fullmatch(key)}
+    stamp = f"fastlogreg {fastlogreg.__version__}"
+    document = _File("fastlogreg-model", VERSION, stamp, _Estimator(name, params, fitted), recipe)
+    with atomic_write(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n")
+
+
+def load(path: PathLike) -> Any:
+    """Read what `save` or `fastlogreg train --model` wrote: an estimator, or a `Model`."""
+    content = Path(path).read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=_Stamp).version
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise ValueError(
+            f"{path} is not a fastlogreg model file, or is damaged: {error}"
+        ) from error
+    if version > VERSION:
+        raise ValueError(
+            f"{path} is a newer model file (version {version}) than this fastlogreg reads "
+            f"(version {VERSION}). Upgrade fastlogreg."
+        )
+    try:
+        _require(version == VERSION, f"there is no version {version}")
+        document = msgspec.json.decode(content, type=_File)
+        estimator = _restore(document.estimator)
+        return estimator if document.recipe is None else _model(estimator, document.recipe)
+    except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"{path} is damaged: {str(error).rstrip('.')}. Restore it from a copy, or train again."
+        ) from error
+
+
+def load_model(path: PathLike) -> Model:
+    """Like `load`, but a bare estimator becomes a `Model` of its named columns."""
+    loaded = load(path)
+    return loaded if isinstance(loaded, Model) else Model.around(loaded)
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [_pack(item) for item in value]
+    if isinstance(value, dict):
+        return {"dict": [_pack(pair) for pair in value.items()]}
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        dtype = "str" if array.dtype.kind in "UT" else array.dtype.name
+        if _DTYPE.fullmatch(dtype):
+            return {"dtype": dtype, "shape": array.shape, "data": _pack(array.ravel().tolist())}
+    kind = getattr(value, "dtype", type(value).__name__)
+    raise TypeError(f"A model file holds numbers, booleans and text, not {kind}.")
+
+
+def _unpack(value: Any) -> Any:
+    match value:
+        case list():
+            return [_unpack(item) for item in value]
+        case {"float": "inf" | "-inf" | "nan" as name}:
+            return float(name)
+        case {"dict": list(pairs)}:
+            return dict(_unpack(pairs))
+        case {"dtype": str(dtype), "shape": list(shape), "data": list(data)} if _DTYPE.fullmatch(
+            dtype
+        ):
+            items = _unpack(data)
+            array = np.array(items, dtype)
+            _require(array.ndim == 1, "the data of an array must be a flat list")
+            exact = array.dtype.kind == "f" or array.tolist() == items
+            _require(exact, f"an array holds a value that is not {dtype}")
+            return array.reshape(shape)
+        case dict():
+            raise ValueError(f"a value with the keys {sorted(value)} is of no known form")
+    return value
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(what)
+
+
+def _restore(saved: _Estimator) -> Any:
+    _require(saved.name in ESTIMATORS, f"{saved.name!r} is not an estimator of fastlogreg")
+    params = {key: _unpack(value) for key, value in saved.params.items()}
+    estimator = getattr(fastlogreg, saved.name)(**params)
+    for key, value in saved.fitted.items():
+        _require(_FITTED.fullmatch(key) and not hasattr(estimator, key), f"{key!r} is no attribute")
+        setattr(estimator, key, _unpack(value))
+    _check(estimator, ordinal=saved.name == "OrdinalLogisticRegression")
+    return estimator
+
+
+def _check(estimator: Any, ordinal: bool) -> None:
+    """Everything that prediction reads must agree in shape, since the kernels trust it."""
+    state = vars(estimator)
+    classes, width = state.get("classes_"), state.get("n_features_in_")
+    _require(type(width) is int and width > 0, "n_features_in_ must be a positive whole number")
+    _require(isinstance(classes, np.ndarray) and classes.ndim == 1, "classes_ must be an array")
+    count = len(estimator.classes_)
+    _require(count == len(set(map(str, estimator.classes_))) > 1, "classes_ must be distinct")
+    rows = 1 if count == 2 else count
+    shapes = {"coef_": (rows, width), "intercept_": (rows,)}
+    for name, shape in (
+        {"coef_": (width,), "thresholds_": (count - 1,)} if ordinal else shapes
+    ).items():
+        array = state.get(name)
+        _require(
+            isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == shape,
+            f"{name} must be a float64 array of shape {shape}",
+        )
+        _require(np.isfinite(state[name]).all(), f"{name} must be finite")
+    if ordinal:
+        _require((np.diff(estimator.thresholds_) >= 0).all(), "thresholds_ must rise")
+    else:
+        _require("thresholds_" not in state, "only an ordinal model has thresholds_")
+        kinds = ("binary",) if count == 2 else ("multinomial", "ovr")
+        _require(str(state.get("multi_class_")) in kinds, f"multi_class_ must be one of {kinds}")
+    threshold = state.get("threshold", 0.5)
+    _require(type(threshold) in (int, float) and 0 <= threshold <= 1, "threshold must be 0 to 1")
+    if "feature_names_in_" in state:
+        names = state["feature_names_in_"]
+        _require(
+            np.shape(names) == (width,) and all(isinstance(name, str) for name in names),
+            f"feature_names_in_ must be {width} names",
+        )
+
+
+def _model(estimator: Any, recipe: Recipe) -> Model:
+    model, width = Model(estimator, recipe), len(recipe.preprocessor.names)
+    _require(
+        width == estimator.n_features_in_,
+        f"its columns make {width} features, but its estimator takes {estimator.n_features_in_}",
+    )
+    _require(recipe.positive in [None, *model.classes], "the positive label is not a class")
+    _require(recipe.threshold is None or len(model.classes) == 2, "a threshold needs two classes")
+    return model

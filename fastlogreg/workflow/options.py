@@ -1,0 +1,37 @@
+"""The choices that a user can make about reading a file and modelling its columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+DateOrder = Literal["dmy", "mdy"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file is written. Whatever is None is found from the file."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None  # counted from 1; 0 says that there is none
+    sheet: str | None = None
+    date_order: DateOrder | None = None
+    missing: Sequence[str] = ()  # further spellings of a gap
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the columns are for. Those that are not named are typed from their cells."""
+
+    target: str | None = None  # the last column, unless named
+    positive: str | None = None
+    ordinal: Sequence[str] | bool = False  # the labels from low to high; True if they are numbers
+    weight: str | None = None
+    groups: str | None = None  # clusters, for robust standard errors
+    drop: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
+    reference: Mapping[str, str] = field(default_factory=dict)
+    match_case: bool = False

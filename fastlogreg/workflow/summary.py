@@ -1,0 +1,119 @@
+"""The inference table for a file or a DataFrame: unpenalised, in the columns' own units."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fastlogreg.workflow.columns import named_column
+from fastlogreg.workflow.dataset import Dataset, read_training
+from fastlogreg.workflow.encoders import Number, OneHot
+from fastlogreg.workflow.features import Preprocessor
+from fastlogreg.workflow.labels import named_level
+from fastlogreg.workflow.memory import available_memory
+from fastlogreg.workflow.notices import counted, listing, notice, quoted
+from fastlogreg.workflow.options import Reading, Roles
+from fastlogreg.workflow.reading import Source
+from fastlogreg.workflow.training import make_estimator
+
+
+def summarize(
+    source: Source,
+    target: str | None = None,
+    *,
+    firth: bool = False,
+    cov: str | None = None,
+    level: float = 0.95,
+    reading: Reading | None = None,
+    **roles: Any,
+) -> Any:
+    """Fit the unpenalised model of `target` on the other columns, and return its summary.
+
+    Nothing is imputed: rows with a gap are left out. `roles` are the fields of `Roles`, such as
+    `drop=["id"]`, `reference={"sex": "male"}`, `ordinal=["low", "high"]` or `groups="clinic"`.
+    """
+    given = Roles(target=target, **roles)
+    if given.text:
+        raise ValueError("A summary has no free text; `fastlogreg train --text` does.")
+    estimator = make_estimator(bool(given.ordinal), firth, C=None if firth else np.inf)
+    schema, classes, data = read_training(source, reading or Reading(), given)
+    data = _complete(data)
+    present, labels = np.unique(data.y, return_inverse=True)
+    if len(present) < 2:
+        raise ValueError("The complete rows have fewer than two classes. --drop columns with gaps.")
+    if len(present) < len(classes):
+        notice(f"No complete row has the label {listing(np.delete(classes, present).tolist())}.")
+    classes = [classes[at] for at in present]
+    for name, first in given.reference.items():
+        column = named_column(name, [*data.features, str(schema.target)], "--reference")
+        if column != schema.target:
+            data = _with_first(data, column, first, given.match_case)
+    X = _design(data, given.match_case)
+    outcome = f"{quoted(classes[1])} against" if len(classes) == 2 else "each class against"
+    outcome = " < ".join(classes) if given.ordinal else f"{outcome} {quoted(classes[0])}"
+    notice(f"The model of {quoted(schema.target)} is {outcome}.")
+    estimator.fit(X, labels, sample_weight=data.weights)
+    estimator.classes_ = np.array(classes, object)
+    cov = cov or ("cluster" if given.groups else "model")
+    return estimator.summary(
+        X,
+        estimator.classes_[labels],
+        sample_weight=data.weights,
+        cov=cov,
+        groups=data.groups,
+        level=level,
+    )
+
+
+def _complete(data: Dataset) -> Dataset:
+    gaps = data.features.isna()
+    if data.groups is not None:
+        gaps["the groups"] = data.groups < 0
+    incomplete = gaps.any(axis=1).to_numpy()
+    if incomplete.any():
+        where = listing(list(gaps.columns[gaps.any()]))
+        notice(
+            f"Left out {counted(incomplete.sum(), 'incomplete row')} of {len(data):,}, "
+            f"with gaps in {where}."
+        )
+    return data.take(np.flatnonzero(~incomplete))
+
+
+def _with_first(data: Dataset, column: str, first: str, match_case: bool) -> Dataset:
+    if not isinstance(data.features[column].dtype, pd.CategoricalDtype):
+        raise ValueError(f"--reference needs categories, and {quoted(column)} is read as numbers.")
+    values = data.features[column].cat.remove_unused_categories()
+    levels = list(values.cat.categories)
+    levels.insert(0, levels.pop(named_level(str(first), levels, match_case, "--reference")))
+    features = data.features.copy(deep=False)
+    features[column] = values.cat.reorder_categories(levels)
+    return replace(data, features=features)
+
+
+def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
+    preprocessor = Preprocessor.fit(data, reference=True, match_case=match_case)
+    preprocessor.describe(data.features.columns)
+    preprocessor.encoders = [
+        encoder if isinstance(encoder, OneHot) else Number(encoder.column)
+        for encoder in preprocessor.encoders
+    ]
+    names = preprocessor.names
+    if 2 * 8 * len(names) * max(len(data), len(names)) > available_memory():
+        raise ValueError(
+            f"A summary of {len(names):,} terms and {len(data):,} rows would not fit in memory. "
+            "--drop the columns that have many categories."
+        )
+    X = preprocessor.transform(data)
+    return pd.DataFrame(
+        X.toarray() if isinstance(X, sparse.sparray) else X, columns=names, copy=False
+    )
+
+
+def as_dict(summary: Any) -> dict[str, Any]:
+    """A summary as plain data: its figures, and its table as a list of terms."""
+    figures = {name: value for name, value in vars(summary).items() if np.isscalar(value)}
+    table = summary.table
+    terms = table.rename_axis("term") if table.index.nlevels == 1 else table
+    return figures | {"table": terms.reset_index().to_dict("records")}

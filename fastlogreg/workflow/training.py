@@ -1,0 +1,274 @@
+"""Train on a file: split, preprocess, choose C, fit and score."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from msgspec import structs
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold, train_test_split
+
+import fastlogreg
+from fastlogreg.errors import SeparationWarning
+from fastlogreg.workflow import metrics
+from fastlogreg.workflow.dataset import Dataset, read_training
+from fastlogreg.workflow.features import Preprocessor
+from fastlogreg.workflow.labels import named_level
+from fastlogreg.workflow.model import Model, Recipe
+from fastlogreg.workflow.notices import listing, notice
+from fastlogreg.workflow.options import Reading, Roles
+from fastlogreg.workflow.reading import Source
+
+C_GRID = np.logspace(-4, 4, 9)  # scikit-learn's range, at round numbers
+
+
+@dataclass(frozen=True)
+class Training:
+    """A model, and how it did."""
+
+    model: Model
+    train: dict[str, Any]  # rows, accuracy and baseline; every metric if nothing was held out
+    test: dict[str, Any] | None
+    cv: dict[float, float] | None  # the held-out log loss at each C
+    shown: Dataset  # the rows behind the full metrics
+    paths: np.ndarray | None = None  # coefficients by fold, C, class and feature
+
+    def as_dict(self) -> dict[str, Any]:
+        """The results as plain data, as `fastlogreg train --json` prints them."""
+        estimator = self.model.estimator
+        coefficients, constants = self.model.coefficients()
+        ordinal = hasattr(estimator, "thresholds_")
+        family = type(estimator).__name__.partition("LogisticRegression")[0].lower()
+        facts = self.model.about() | {
+            "model": family or estimator.multi_class_,
+            "C": getattr(estimator, "C", None),
+            "converged": bool(estimator.converged_),
+            "iterations": int(np.max(estimator.n_iter_)),
+        }
+        for key, name in (("cost", "cost_history_"), ("gradient", "gradient_norms_")):
+            if len(history := np.ravel(getattr(estimator, name, []))):
+                facts[key] = {"first": float(history[0]), "last": float(history[-1])}
+        if hasattr(estimator, "learning_rate_"):
+            facts["learning_rate"] = float(estimator.learning_rate_)
+        if self.cv:
+            facts["cv"] = [{"C": C, "log_loss": loss} for C, loss in self.cv.items()]
+        facts |= {"train": self.train, "test": self.test, "coefficients": coefficients.to_dict()}
+        if ordinal:
+            return facts | {"thresholds": constants.iloc[:, 0].to_dict()}
+        return facts | {"intercept": constants.iloc[0].to_dict()}
+
+    def report(self, notices: Sequence[str] = (), title: str = "Logistic regression") -> str:
+        """One self-contained HTML page. Needs matplotlib."""
+        from fastlogreg.workflow.report import render_report
+
+        model, data = self.model, self.shown
+        preprocessor, classes = model.recipe.preprocessor, np.array(model.classes)
+        estimator = copy.copy(model.estimator)
+        estimator.predict = lambda X: classes[model.decide(model.estimator.predict_proba(X))]
+        if self.paths is not None:
+            estimator.Cs_, estimator.C_ = C_GRID, estimator.C
+            estimator.coefs_paths_ = self.paths[:, None]
+        plane = data.features[[encoder.column for encoder in preprocessor.encoders]]
+        boundary = None
+        if plane.shape[1] == 2 and all(map(pd.api.types.is_float_dtype, plane.dtypes)):
+
+            def predict(grid: Any) -> np.ndarray:
+                points = Dataset(pd.DataFrame(np.asarray(grid), columns=plane.columns))
+                return classes[model.decide(model.probabilities(points))]
+
+            boundary = predict, plane
+        coefficients, constants = model.coefficients()
+        return render_report(
+            estimator,
+            preprocessor.names,
+            preprocessor.transform(data),
+            classes[data.y],
+            positive=model.recipe.positive,
+            metrics={"train": self.train} | ({"test": self.test} if self.test else {}),
+            coefficients=pd.concat([constants, coefficients]),
+            notices=notices,
+            title=title,
+            boundary=boundary,
+        )
+
+
+def make_estimator(ordinal: bool = False, firth: bool = False, **settings: Any) -> Any:
+    """The estimator of that family. Settings that are None keep its defaults."""
+    if ordinal and firth:
+        raise ValueError("--firth is for two classes, and cannot be combined with --ordinal.")
+    family = "Ordinal" if ordinal else "Firth" if firth else ""
+    estimator = getattr(fastlogreg, f"{family}LogisticRegression")()
+    given = {name: value for name, value in settings.items() if value is not None}
+    if unknown := [name for name in given if name not in estimator.get_params()]:
+        option = "-C" if unknown[0] == "C" else "--" + unknown[0].replace("_", "-")
+        raise ValueError(f"{option} does not apply to --{family.lower()}.")
+    return estimator.set_params(**given)
+
+
+def train(
+    source: Source,
+    estimator: Any = None,
+    *,
+    roles: Roles | None = None,
+    reading: Reading | None = None,
+    test: Source | None = None,
+    test_size: float = 0.3,
+    seed: int = 0,
+    cv: int | None = None,
+    degree: int = 1,
+    threshold: float | None = None,
+    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+) -> Training:
+    """Fit a copy of `estimator` to a file or a DataFrame, and test it on rows that it never saw.
+
+    Those are the file `test`, or else a share `test_size` of each class. `cv` is a number of folds
+    of the training rows, by which C is chosen. `progress` wraps the list of folds.
+    """
+    roles, reading = roles or Roles(), reading or Reading()
+    estimator = make_estimator(bool(roles.ordinal)) if estimator is None else clone(estimator)
+    if "random_state" in estimator.get_params() and estimator.random_state is None:
+        estimator.set_params(random_state=seed)
+    if cv and not hasattr(estimator, "C"):
+        raise ValueError("--cv chooses C, which this model does not have.")
+    schema, classes, data = read_training(source, reading, roles)
+    if threshold is not None and (len(classes) > 2 or roles.ordinal):
+        raise ValueError(
+            f"--threshold needs two unordered classes; the labels are {listing(classes)}."
+        )
+    _name_classes_by_place(estimator, classes, roles.match_case)
+    data, held_out = _split(data, 0 if test is not None else test_size, seed)
+    penalised = bool(cv) or _is_penalised(estimator)
+    learn = partial(
+        Preprocessor.fit, degree=degree, reference=not penalised, match_case=roles.match_case
+    )
+    preprocessor = learn(data)
+    preprocessor.describe(data.features.columns)
+    used = {encoder.column for encoder in preprocessor.encoders}
+    schema = structs.replace(schema, columns=[c for c in schema.columns if c.name in used])
+    if test is not None:
+        held_out = schema.read_labelled(test, reading, classes)
+    losses = paths = None
+    if cv:
+        folds = progress(_folds(data, cv, seed))
+        losses, paths = _cross_validate(estimator, data, folds, learn, preprocessor.names)
+        estimator.set_params(C=min(losses, key=losses.__getitem__))
+    X = preprocessor.transform(data)
+    with naming_columns(preprocessor.names):
+        estimator.fit(X, data.y, sample_weight=data.weights)
+    estimator.classes_ = np.array(classes, object)
+    positive = classes[1] if len(classes) == 2 else None
+    model = Model(estimator, Recipe(schema, preprocessor, len(data), positive, threshold))
+    if roles.positive is not None:
+        model = model.with_positive(roles.positive)
+    if held_out is None:
+        return Training(model, model.score(data), None, losses, data, paths)
+    fitted = metrics.accuracy(data.y, model.decide(estimator.predict_proba(X)), data.weights)
+    return Training(model, fitted, model.score(held_out), losses, held_out, paths)
+
+
+def _is_penalised(estimator: Any) -> bool:
+    C, penalty = getattr(estimator, "C", np.inf), getattr(estimator, "penalty", "auto")
+    return hasattr(estimator, "Cs") or (np.inf > C and penalty is not None)
+
+
+def _name_classes_by_place(estimator: Any, classes: Sequence[str], match_case: bool) -> None:
+    """The estimator is fitted on the classes' places, so its class weights must use those."""
+    weights = getattr(estimator, "class_weight", None)
+    if isinstance(weights, dict):
+        estimator.class_weight = {
+            named_level(str(label), classes, match_case, "--class-weight"): weight
+            for label, weight in weights.items()
+        }
+
+
+def _split(data: Dataset, test_size: float, seed: int) -> tuple[Dataset, Dataset | None]:
+    """Hold out a share of each class, but never a class's only row."""
+    if not test_size:
+        return data, None
+    sizes = np.bincount(data.y)
+    rows = np.flatnonzero(sizes[data.y] > 1)
+    try:
+        _, test = train_test_split(
+            rows, test_size=test_size, random_state=seed, stratify=data.y[rows]
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"{len(data):,} rows in {len(sizes):,} classes are too few to hold out {test_size:g} "
+            "of each. Change --test-size; 0 trains on every row."
+        ) from error
+    held = np.zeros(len(data), bool)
+    held[test] = True
+    for lost in np.flatnonzero(np.bincount(data.y[test], minlength=len(sizes)) == sizes):
+        held[np.argmax(data.y == lost)] = False
+    return data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
+
+
+def _folds(data: Dataset, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    sizes = np.bincount(data.y)
+    if np.sort(sizes)[-2] < count:
+        raise ValueError(f"--cv {count} needs two classes of {count} training rows or more.")
+    if sizes.min() < count:
+        notice(f"The rarest class has fewer training rows than the {count} folds.")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(data.y, data.y))
+
+
+def _cross_validate(
+    estimator: Any,
+    data: Dataset,
+    folds: Iterable[tuple[np.ndarray, np.ndarray]],
+    learn: Callable[[Dataset], Preprocessor],
+    names: Sequence[str],
+) -> tuple[dict[float, float], np.ndarray | None]:
+    """The held-out log loss at each C, with the preprocessing learned anew in each fold.
+
+    Also the first row of coefficients at each C, by the final model's `names`, for the report.
+    """
+    losses, sizes, paths, short = [], [], [], set()
+    for inside, outside in folds:
+        fold, rest = data.take(inside), data.take(outside)
+        preprocessor = learn(fold)
+        X, X_rest = preprocessor.transform(fold), preprocessor.transform(rest)
+        model = clone(estimator)
+        if "warm_start" in model.get_params():
+            model.set_params(warm_start=True)
+        probabilities = np.zeros((len(rest), data.y.max() + 1))  # a fold may lack a class
+        fold_losses, path = [], []
+        for C in C_GRID:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.set_params(C=C).fit(X, fold.y, sample_weight=fold.weights)
+            if not model.converged_:
+                short.add(float(C))
+            probabilities[:, model.classes_] = model.predict_proba(X_rest)
+            fold_losses.append(metrics.log_loss(rest.y, probabilities, rest.weights))
+            coef = dict(zip(preprocessor.names, np.atleast_2d(model.coef_)[0], strict=True))
+            path.append([[coef.get(name, 0.0) for name in names]])
+        losses.append(fold_losses)
+        sizes.append(len(rest) if rest.weights is None else rest.weights.sum())
+        paths.append(path)
+    if short:
+        notice(f"In some folds, the fit fell short of the optimum at C = {listing(sorted(short))}.")
+    mean = np.average(losses, axis=0, weights=sizes)
+    return dict(zip(C_GRID.tolist(), mean.tolist(), strict=True)), np.array(paths)
+
+
+@contextmanager
+def naming_columns(names: Sequence[str]) -> Iterator[None]:
+    """Repeat a separation warning with the features' names in place of their indices."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    for warning in caught or ():
+        message = warning.message
+        if isinstance(message, SeparationWarning) and len(getattr(message, "columns", ())):
+            message = SeparationWarning(
+                f"{listing([names[at] for at in message.columns])} separate the classes perfectly, "
+                "so an unpenalised fit has no optimum. Use a penalty (-C) or --firth."
+            )
+        warnings.warn(message, stacklevel=3)
