@@ -6,6 +6,7 @@ import click
 
 from fastlogreg import __version__
 from fastlogreg.cli.apply import evaluate, predict
+from fastlogreg.cli.bench import bench
 from fastlogreg.cli.messages import plain, showing_notices
 from fastlogreg.cli.summary import summary
 from fastlogreg.cli.train import train
@@ -52,5 +53,5 @@ def warmup() -> None:
     click.echo("The kernels are compiled.", err=True)
 
 
-for command in (train, predict, evaluate, summary):
+for command in (train, predict, evaluate, summary, bench):
     main.add_command(command)

@@ -1,0 +1,1 @@
+"""Races fastlogreg against its peers, for `fastlogreg bench` and the suites in bench/."""
