@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 import msgspec
-import pandas as pd
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -53,7 +53,7 @@ def training(result: Training) -> None:
         _table("Cross-validation", ["C", "log loss"], losses.items())
     scored = {"train": result.train} | ({"test": result.test} if result.test else {})
     metrics(scored, result.model.classes)
-    _coefficients(*result.model.coefficients())
+    _coefficients(result.model)
 
 
 def classes(model: Model) -> None:
@@ -74,7 +74,7 @@ def metrics(scored: Mapping[str, Mapping[str, Any]], labels: Sequence[str]) -> N
         for key in full
         if key != "confusion_matrix"
     ]
-    _table("Metrics", ["", *scored], rows)
+    _table("Metrics", ["", *(each or "file" for each in scored)], rows)
     if len(labels) <= MOST_CLASSES:
         counts = [[f"{count:,.10g}" for count in row] for row in full["confusion_matrix"]]
         title = f"Confusion matrix ({name})" if name else "Confusion matrix"
@@ -87,17 +87,19 @@ def _figure(key: str, figures: Mapping[str, Any]) -> str:
     return format(figures[key], "," if key == "rows" else ".1%" if key in _SHARES else ".4f")
 
 
-def _coefficients(terms: pd.DataFrame, constants: pd.DataFrame) -> None:
+def _coefficients(model: Model) -> None:
+    terms, constants = model.coefficients()
     title = "Weights, in the columns' own units"
     if len(terms) > MOST_TERMS:
-        title += f": {MOST_TERMS} of {len(terms):,} (--json has all)"
-        # Sizes in different units do not compare, so the first columns are always shown.
-        first, rest = terms.iloc[: MOST_TERMS // 3], terms.iloc[MOST_TERMS // 3 :]
-        largest = rest.abs().max(axis=1).to_numpy().argsort()[::-1][: MOST_TERMS - len(first)]
-        terms = pd.concat([first, rest.iloc[largest]])
-    table = pd.concat([constants, terms])
-    rows = ((name, [f"{value + 0.0:.5g}" for value in row]) for name, *row in table.itertuples())
-    _table(title, ["", *table.columns], rows)
+        title += f": the strongest {MOST_TERMS} of {len(terms):,} (--json has all)"
+        # Own units do not compare, so the terms are ranked on the scale that they were fitted on.
+        strength = np.abs(np.atleast_2d(model.estimator.coef_)).max(axis=0)
+        terms = terms.iloc[strength.argsort()[::-1][:MOST_TERMS]]
+    rows = (
+        (name, [f"{value + 0.0:.5g}" for value in row])
+        for name, *row in [*constants.itertuples(), *terms.itertuples()]
+    )
+    _table(title, ["", *terms.columns], rows)
 
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:

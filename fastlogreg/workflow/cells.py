@@ -4,10 +4,12 @@ Plain numbers are cast by Arrow. Anything else is worked out once per distinct c
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -102,25 +104,41 @@ class Cells:
         kind = self.array.type
         return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
+    @property
+    def strings(self) -> pa.ChunkedArray:
+        if pa.types.is_nested(self.array.type):
+            raise ValueError(
+                f"Column {quoted(self.name)} holds lists or records, not single values."
+            )
+        return pc.fill_null(self.array.cast(pa.string()), "")
+
     @cached_property
-    def _encoded(self) -> pa.DictionaryArray:
-        texts = pc.fill_null(self.array.cast(pa.string()), "")
-        return pc.dictionary_encode(texts).combine_chunks()
+    def _encoded(self) -> list[pa.DictionaryArray]:
+        """The chunks share one dictionary."""
+        return pc.dictionary_encode(self.strings).chunks or [
+            pa.array([], pa.string()).dictionary_encode()
+        ]
 
     @cached_property
     def codes(self) -> np.ndarray:
         """For each cell, its place in `distinct`."""
-        return self._encoded.indices.to_numpy()
+        return np.concatenate([chunk.indices.to_numpy() for chunk in self._encoded])
 
     @property
     def distinct(self) -> pa.Array:
-        return self._encoded.dictionary
+        return self._encoded[-1].dictionary
 
     @cached_property
     def probe(self) -> pa.Array:
         """A few of the distinct cells, tidied, without gaps."""
         texts = tidy(self.distinct[:: len(self.distinct) // _PROBE + 1])
         return texts.filter(~self._is_gap(texts, NUMBER_GAPS))
+
+    @property
+    def filled(self) -> int:
+        """How many cells are not gaps."""
+        gap = self._is_gap(pc.ascii_trim_whitespace(self.distinct), GAPS)
+        return int(np.count_nonzero(~gap[self.codes]))
 
     def _is_gap(self, texts: pa.Array, gaps: Sequence[str]) -> np.ndarray:
         spellings = pa.array([*gaps, *(gap.strip().lower() for gap in self.missing)])
@@ -131,11 +149,9 @@ class Cells:
         """The cells as numbers, if Arrow can cast every one of them."""
         if self.is_text:
             for prepare in (self._with_point, self._without_gaps):
-                try:
+                with suppress(pa.ArrowInvalid):
                     prepare(self.array[:_PROBE]).cast(pa.float64())  # a failing cast is slow
                     return prepare(self.array).cast(pa.float64()).to_numpy()
-                except pa.ArrowInvalid:
-                    continue
             return None
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
         if any(is_kind(self.array.type) for is_kind in kinds):
@@ -203,10 +219,21 @@ class Cells:
             )
         return "dmy" if day_first > month_first else "mdy"
 
+    @cached_property
+    def plain_dates(self) -> np.ndarray | None:
+        """The cells as days, if they are stored as dates or Arrow can cast every one of them."""
+        if pa.types.is_timestamp(self.array.type) or pa.types.is_date(self.array.type):
+            return _days(self.array.to_pandas(date_as_object=False))
+        for zone in (None, "UTC") if self.is_text and not self.missing else ():
+            with suppress(pa.ArrowInvalid):
+                self.array[:_PROBE].cast(pa.timestamp("us", zone))
+                return _days(self.array.cast(pa.timestamp("us", zone)).to_pandas())
+        return None
+
     def dates(self, order: DateOrder | None) -> tuple[np.ndarray, np.ndarray]:
         """Days since 1 January 1970, in UTC where a zone is given."""
-        if pa.types.is_timestamp(self.array.type) or pa.types.is_date(self.array.type):
-            return _days(self.array.to_pandas()), np.zeros(len(self.array), bool)
+        if self.plain_dates is not None:
+            return self.plain_dates, np.zeros(len(self.array), bool)
         texts = tidy(self.distinct)
         gap = self._is_gap(texts, NUMBER_GAPS)
         shaped = matches(texts, DATE)
@@ -247,9 +274,11 @@ class Cells:
         return values, [(spelling, name) for spelling, name in merged if spelling != name]
 
     def texts(self) -> pd.Series:
-        return pc.fill_null(self.array.cast(pa.string()), "").to_pandas()
+        return self.strings.to_pandas().map(partial(unicodedata.normalize, "NFKC"))
 
 
 def _days(values: pd.Series, form: str | None = None) -> np.ndarray:
-    moments = pd.to_datetime(values, format=form, errors="coerce", utc=True).dt.tz_localize(None)
+    moments = pd.to_datetime(
+        values, format=form, errors="coerce", utc=True, cache=False
+    ).dt.tz_localize(None)
     return (moments.to_numpy() - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")

@@ -65,10 +65,10 @@ def type_column(
     if kind is not None:
         column = Column(cells.name, kind)
         return Typed(column, column.read(cells, match_case))
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        return _dates(cells, date_order)
     if cells.plain_numbers is not None:
         return _numbers(cells, "", *cells.numbers())
+    if cells.plain_dates is not None:
+        return _dates(cells, date_order)
     probe, note = cells.probe, ""
     if len(probe) and matches(probe, DATE).mean() >= 0.5:
         return _dates(cells, date_order)
@@ -111,7 +111,7 @@ def _or_categories(cells: Cells) -> str:
 
 
 def _dates(cells: Cells, order: DateOrder | None) -> Typed:
-    order = order or (cells.date_order() if cells.is_text else None)
+    order = order or (cells.date_order() if cells.plain_dates is None else None)
     column = Column(cells.name, "date", date_order=order)
     values, odd = cells.dates(order)
     if odd.any():
@@ -149,8 +149,7 @@ def _is_counter(name: str, values: np.ndarray) -> bool:
 
 
 def _words(cells: Cells, match_case: bool) -> Typed:
-    filled = len(cells.array) - cells.array.null_count
-    if len(cells.distinct) <= max(FEW_VALUES, filled / 2):
+    if len(cells.distinct) <= max(FEW_VALUES, cells.filled / 2):
         return _categories(cells, match_case)
     words = np.mean([len(text.split()) for text in cells.probe.to_pylist()])
     if words >= SENTENCE_WORDS:

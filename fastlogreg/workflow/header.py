@@ -23,7 +23,9 @@ class _Evidence(NamedTuple):
     """What the cells of a row say about it, given the rows below."""
 
     words: int  # above a column of numbers: a sign of a header
-    values: int  # numbers, dates, and words that recur in their column: a sign of data
+    strangers: int  # words that their column of a few categories lacks: a weaker sign
+    numbers: int  # and dates: a sign of data
+    repeats: int  # words that recur in their column: a weaker sign
 
 
 def find_layout(raw: Rows, header_row: int | None) -> Layout:
@@ -71,17 +73,19 @@ def _find_top(rows: Rows, filled: list[int]) -> tuple[int, bool]:
     top = next(at for at in filled if sizes[at] > usual / 2 or _is_sparse_data(rows[at]))
     for below in filled[filled.index(top) + 1 :]:
         wider = len(set(rows[below]) - {""}) - len(set(rows[top]) - {""})
-        words, values = _weigh(rows[below], rows[below + 1 :])
-        if values or not words or wider < (0 if below > top + 1 else 1):
+        words, _, numbers, repeats = _weigh(rows[below], rows[below + 1 :])
+        if numbers or repeats or not words or wider < (0 if below > top + 1 else 1):
             break
         top = below  # the row above held group names or export details
-    numbers = [int(cell) for cell in rows[top] if re.fullmatch(r"\d{1,9}", cell)]
-    steps = set(np.diff(numbers))
-    numbered = len(numbers) >= max(3, sizes[top] - 2) and len(steps) == 1 and min(steps) > 0
-    words, values = _weigh(rows[top], rows[top + 1 :])
-    if not values or words > values or (numbered and numbers[:2] == [0, 1]):
+    whole = [int(cell) for cell in rows[top] if re.fullmatch(r"\d{1,9}", cell)]
+    steps = set(np.diff(whole))
+    numbered = len(whole) >= max(3, sizes[top] - 2) and len(steps) == 1 and min(steps) > 0
+    words, strangers, numbers, repeats = _weigh(rows[top], rows[top + 1 :])
+    if not numbers:
+        return top, bool(words) or strangers >= repeats
+    if words > numbers + repeats or (numbered and whole[:2] == [0, 1]):
         return top, True
-    if words or numbered:
+    if words or numbered or (strangers and not repeats):
         raise ValueError(
             f"Row {top + 1} ({quoted(', '.join(rows[top]))}) could be column names or data. "
             f"Pass --header-row {top + 1} if it is names, or --header-row 0 if there are none."
@@ -99,23 +103,25 @@ def _is_sparse_data(row: Sequence[str]) -> bool:
 
 
 def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -> _Evidence:
-    words = values = 0
+    words = strangers = numbers = repeats = 0
     for at, cell in enumerate(row):
         if cell.lower() in gaps:
             continue
         column = [other[at] for other in below if at < len(other)]
         if _is_value(cell):
-            values += 1
+            numbers += 1
             continue
         # A few cells are enough to see numbers, and a sheet may have thousands of columns.
         few = [other for other in column if other.lower() not in NUMBER_GAPS][:20]
         if sum(map(_is_value, few)) > 0.8 * len(few):
             words += 1
         elif cell in column:
-            values += 1
-    return _Evidence(words, values)
+            repeats += 1
+        elif 5 * len(set(column)) < len(column):
+            strangers += 1
+    return _Evidence(words, strangers, numbers, repeats)
 
 
 def _is_units(row: Sequence[str], below: Rows) -> bool:
-    words, values = _weigh(row, below, gaps=[gap for gap in NUMBER_GAPS if gap != "-"])
-    return words >= 2 and not values
+    found = _weigh(row, below, gaps=[gap for gap in NUMBER_GAPS if gap != "-"])
+    return found.words >= 2 and not found.numbers + found.repeats

@@ -83,6 +83,8 @@ def learn_classes(
             f"Every label in {quoted(cells.name)} is {quoted(classes[0])}, but a model needs two "
             "classes. Name another column with --target."
         )
+    if (single := (np.bincount(labels.codes) == 1)[labels.codes]).any():
+        notice(f"{cells.where(single)} is the only label of its class. Is it a slip?")
     order = list(range(len(classes)))
     positive = None
     if roles.positive is not None:

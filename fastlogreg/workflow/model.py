@@ -108,9 +108,7 @@ class Model:
                 raise ValueError(f"--keep {quoted(min(clash))} is also a column of the output.")
             probabilities = self.probabilities(self.recipe.schema.read(batch, reading), surprises)
             predicted = pd.Categorical.from_codes(self.decide(probabilities), self.classes)
-            columns = {
-                name: batch.table[name].to_pandas(types_mapper=pd.ArrowDtype) for name in kept
-            }
+            columns = {name: batch.cells(name).strings.to_pandas() for name in kept}
             columns |= dict(zip(headings, [predicted, *probabilities.T], strict=True))
             yield pd.DataFrame(columns)
         report_surprises(surprises)

@@ -161,7 +161,9 @@ def _read_excel(path: str, reading: Reading) -> Batch:
         sheet = reading.sheet or next(iter(sheets), "")
         if sheet not in sheets:
             raise ValueError(f"There is no sheet {quoted(sheet)}; choose from {listing(sheets)}.")
-        values = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        values = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
     except CalamineError as error:
         raise ValueError(f"Cannot read the file as a workbook: {error}") from error
     if len(sheets) > 1 and not reading.sheet:
@@ -242,7 +244,7 @@ def _delimiter(text: str) -> str:
     ends = itertools.accumulate(map(len, lines))
     sample = "\n".join(lines[: max(8, sum(end < DIALECT_CHARS for end in ends))])
     # Quoted text has no say in the choice, and a quote that the sample cuts open would mislead.
-    sample = re.sub(r'"[^"]*("|$)', "text", sample)
+    sample = re.sub(r'"[^"]*("|$)|\0', "text", sample)
     dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
     return (dialect and dialect.delimiter) or ","
 
@@ -305,7 +307,7 @@ def _csv_blocks(
                 use_threads=False,  # threads would lose the numbers of the rows
             ),
             pyarrow.csv.ParseOptions(
-                delimiter,
+                delimiter=delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged,
