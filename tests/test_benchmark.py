@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import warnings
 from dataclasses import replace
 
 import joblib
@@ -13,6 +14,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
 from fastlogreg.benchmark import files, ladder, peers, worker
 from fastlogreg.benchmark.cases import CASES
@@ -27,6 +29,19 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="peers run in fo
 
 def bench(arguments):
     return CliRunner().invoke(main, f"bench {arguments}")
+
+
+@pytest.fixture
+def contest(tmp_path):
+    """`worker.contest` in this process, where forking is safe as the peers run on one thread."""
+
+    def run(name, problem, model, limit):
+        best = solution_of(model)
+        joblib.dump((problem, best), path := tmp_path / "problem")
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            return worker.contest(name, path, problem.objective(best), limit, limit)
+
+    return run
 
 
 def exact(problem):
@@ -88,23 +103,30 @@ def test_the_ladder_looks_back_after_a_cut_off_and_tells_slow_from_inaccurate():
 
 
 @needs_fork
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("fault", ["hang", "crash"])
-def test_a_peer_that_hangs_is_stopped_and_one_that_crashes_is_reported(
-    fault, tmp_path, monkeypatch
-):
+def test_a_peer_that_hangs_is_stopped_and_one_that_crashes_is_reported(fault, contest, monkeypatch):
     def fit(problem, X, run):
         if len(X) == 50:
             time.sleep(600) if fault == "hang" else os._exit(3)
 
     monkeypatch.setitem(peers.PEERS, "mock", peers.Peer("mock", "", "os", fit))
     problem = Problem(*Synthetic(50, 2)())
-    joblib.dump((problem, solution_of(exact(problem))), path := tmp_path / "problem")
     if fault == "hang":
-        assert worker.contest("mock", path, 0.01, 0.02).slower_than == 0.01
+        assert contest("mock", problem, exact(problem), 0.01).slower_than == 0.01
     else:
         with pytest.raises(RuntimeError, match="exit code 3"):
-            worker.contest("mock", path, 60, 60)
+            contest("mock", problem, exact(problem), 60)
+
+
+@needs_fork
+@pytest.mark.parametrize("solver", ["lbfgs", "liblinear"])
+def test_a_poor_estimate_or_a_penalised_intercept_keeps_no_peer_short(solver, contest):
+    problem = Problem(*Synthetic(300, 4)(), C=0.05)
+    estimate = exact(replace(problem, C=1.0 if solver == "lbfgs" else 0.05))
+    outcome = contest(f"scikit-learn {solver}", problem, estimate, 60)
+    optimum = problem.objective(solution_of(exact(problem)))
+    assert outcome.seconds is not None
+    assert problem.gap(outcome.values, optimum)[0] <= 1.5 * TARGET_GAP
 
 
 def test_ratios_count_only_accurate_peers():

@@ -20,6 +20,7 @@ from fastlogreg.benchmark.entries import OURS, Entry, tight_solution
 from fastlogreg.benchmark.peers import PEERS, SKLEARN, Peer, line_up
 from fastlogreg.benchmark.problem import TARGET_GAP, Problem, Solution, solution_of
 from fastlogreg.benchmark.worker import Outcome
+from fastlogreg.reference import Floats
 
 MARGIN = 1.25  # A run may take this much longer than the time to beat: first runs are slower.
 NOTICEABLE = 0.05  # Seconds. A first call that is slower by less has compiled and loaded nothing.
@@ -88,10 +89,10 @@ class Race:
                 self.progress(f"{name}: the optimum")
                 best = tight_solution(problem)
                 outcomes += self._time_peers(name, peers, problem, best)
-                judged = [(one, one.values) for one in outcomes if one.values is not None]
-                optimum = np.fmin.reduce([problem.objective(best), *(F for _, F in judged)])
-                for outcome, values in judged:
-                    outcome.gap = problem.gap(values, optimum)[0]
+                optimum = _lowest(problem.objective(best), outcomes)
+                for outcome in outcomes:
+                    if outcome.values is not None:
+                        outcome.gap = problem.gap(outcome.values, optimum)[0]
         return Result(name, case.about, _shape(problem), outcomes)
 
     def _time(self, name: str, entry: Entry, problem: Problem) -> Outcome:
@@ -118,6 +119,7 @@ class Race:
         if not peers:
             return
         fastest = fastest_sklearn = self.time_limit
+        optimum = problem.objective(best)
         with tempfile.TemporaryDirectory() as folder:
             path = str(Path(folder, "problem"))
             joblib.dump((problem, best), path)
@@ -125,13 +127,14 @@ class Race:
             for peer in peers:
                 self.progress(f"{name}: {peer.name}")
                 to_beat = fastest_sklearn if peer.library == SKLEARN else fastest
-                outcome = self._contest(peer, path, to_beat)
+                outcome = self._contest(peer, path, optimum, to_beat)
+                optimum = _lowest(optimum, [outcome])
                 fastest = min(fastest, outcome.seconds or fastest)
                 if peer.library == SKLEARN:
                     fastest_sklearn = min(to_beat, outcome.seconds or to_beat)
                 yield outcome
 
-    def _contest(self, peer: Peer, path: str, to_beat: float) -> Outcome:
+    def _contest(self, peer: Peer, path: str, optimum: Floats, to_beat: float) -> Outcome:
         if peer.library not in self._hosts:
             context = multiprocessing.get_context("spawn")
             self._hosts[peer.library] = ProcessPoolExecutor(1, context, worker.silence)
@@ -140,7 +143,7 @@ class Race:
             min(MARGIN * to_beat + clock.GRACE, self.time_limit),
         )
         try:
-            return host.submit(worker.contest, peer.name, path, to_beat, limit).result()
+            return host.submit(worker.contest, peer.name, path, optimum, to_beat, limit).result()
         except Exception as error:
             if isinstance(error, BrokenExecutor):
                 del self._hosts[peer.library]
@@ -154,6 +157,10 @@ def environment() -> dict[str, Any]:
     names = sorted({name for module in modules for name in owners.get(module, [])})
     versions = {name: version(name) for name in names}
     return {"cores": joblib.cpu_count(), "target_gap": TARGET_GAP, "versions": versions}
+
+
+def _lowest(known: Floats, outcomes: list[Outcome]) -> Floats:
+    return np.fmin.reduce([known, *(one.values for one in outcomes if one.values is not None)])
 
 
 def _shape(problem: Problem) -> dict[str, Any]:

@@ -55,16 +55,20 @@ def silence() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
 
-def contest(name: str, path: str, to_beat: float, limit: float) -> Outcome:
+def contest(name: str, path: str, optimum: Floats, to_beat: float, limit: float) -> Outcome:
     """A peer's best accurate time on the problem stored at `path`, with no run over `limit`."""
     peer = PEERS[name]
     problem, best = joblib.load(path, mmap_mode="r")
     import_module(peer.module)
     if peer.jit:
         _warm_up(peer, problem)
-    runner = _Runner(peer, replace(problem, y=np.array(problem.y)), best, limit)
+    runner = _Runner(peer, replace(problem, y=np.array(problem.y)), best, optimum, limit)
     try:
-        tol, out_of_time = ladder.climb(runner.attempt, to_beat + clock.GRACE)
+        while True:  # If the peer finds a lower optimum, its earlier runs are judged again.
+            known = runner.optimum
+            tol, out_of_time = ladder.climb(runner.attempt, to_beat + clock.GRACE)
+            if np.all(known - runner.optimum <= TARGET_GAP / 10 * np.abs(known)):
+                break
         if tol is not None:
             return runner.finish(tol)
     finally:
@@ -79,9 +83,11 @@ def contest(name: str, path: str, to_beat: float, limit: float) -> Outcome:
 class _Runner:
     """One peer on one problem: the fork that runs it, and what its runs have shown."""
 
-    def __init__(self, peer: Peer, problem: Problem, best: Solution, limit: float) -> None:
+    def __init__(
+        self, peer: Peer, problem: Problem, best: Solution, optimum: Floats, limit: float
+    ) -> None:
         self.peer, self.problem, self.best, self.limit = peer, problem, best, limit
-        self.data, self.optimum = peer.layout(problem.X), problem.objective(best)
+        self.data, self.optimum = peer.layout(problem.X), optimum
         self.scaling = LARGE_SCALING if peer.scaling and problem.l1_ratio else peer.scaling or 1.0
         self.runs: dict[float, tuple[Settings, float, Floats]] = {}
         self.lowest: Floats | None = None
@@ -97,9 +103,10 @@ class _Runner:
         self.runs[tol] = settings, seconds, values
         self.lowest = values if self.lowest is None else np.fmin(self.lowest, values)
         gap, at = self.problem.gap(values, self.optimum)
+        self.optimum = np.fmin(self.optimum, values)
         if self.peer.scaling and gap > TARGET_GAP and self._free_intercept(solution, values, at):
             return self.attempt(tol)
-        return ladder.Run(seconds, gap)
+        return ladder.Run(seconds, abs(gap))  # Below the optimum, it has to go on and find it.
 
     def finish(self, tol: float) -> Outcome:
         settings, seconds, values = self.runs[tol]
