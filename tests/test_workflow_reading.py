@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastlogreg.workflow import reading
+from fastlogreg.workflow import batches, delimited, reading
 from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
 
@@ -124,14 +124,14 @@ def test_an_odd_cell_is_named_by_its_row_in_the_file(read, cell):
 
 
 def test_row_numbers_hold_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "HEAD_BYTES", 512)
-    monkeypatch.setattr(reading, "BATCH_BYTES", 1024)
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 512)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1024)
     lines = [" " if row % 7 == 0 else f"{row},é" for row in range(2, 2000)]
     (path := tmp_path / "long.csv").write_text(joined("row,y", *lines), "utf-8")
-    batches = list(reading.read_batches(path, Reading()))
-    assert len(batches) > 5
-    assert sum(len(batch.rows) for batch in batches) == sum(line != " " for line in lines)
-    for batch in batches:
+    parts = list(reading.read_batches(path, Reading()))
+    assert len(parts) > 5
+    assert sum(len(batch.rows) for batch in parts) == sum(line != " " for line in lines)
+    for batch in parts:
         assert batch.table["row"].to_pylist() == list(map(str, batch.rows))
 
 
@@ -168,8 +168,14 @@ def test_a_faulty_file_is_refused_with_its_cause(read, text, message):
         read(text)
 
 
+def test_one_column_of_text_is_not_split_and_keeps_its_gaps(tmp_path):
+    (path := tmp_path / "one.csv").write_text('text\n"hi, you"\n\nwin; free\nok\nbye\n')
+    found = reading.read_table(path, Reading()).table["text"].to_pylist()
+    assert found == ["hi, you", None, "win; free", "ok", "bye"]
+
+
 def test_late_windows_text_asks_for_the_encoding(read, monkeypatch):
-    monkeypatch.setattr(reading, "HEAD_BYTES", 64)
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 64)
     content = ("x,y\n" + "1,a\n2,b\n" * 20 + "3,é\n").encode("cp1252")
     with pytest.raises(ValueError, match="--encoding"):
         read(content)

@@ -129,7 +129,11 @@ def _numbers(cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray) -> Ty
         return Typed(None, note="" if nameless else "left out, as it is empty")
     if _is_counter(cells.name, values):
         return Typed(None, note="left out as an identifier or row counter (--numeric keeps it)")
-    return Typed(column, values, f"numbers in {quoted(unit)}" if unit else "")
+    if cells.plain_numbers is not None:
+        return Typed(column, values)
+    largest = int(np.nanargmax(np.abs(values)))
+    cell = quoted(cells.array[largest].as_py())
+    return Typed(column, values, f"read as numbers, such as {values[largest]:.15g} for {cell}")
 
 
 def _is_counter(name: str, values: np.ndarray) -> bool:

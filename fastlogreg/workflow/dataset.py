@@ -11,12 +11,13 @@ import pyarrow as pa
 from msgspec import Struct
 from scipy import sparse
 
+from fastlogreg.workflow.batches import Batch
 from fastlogreg.workflow.cells import Cells
 from fastlogreg.workflow.columns import Column, Kind, find_column, named_column, type_column
 from fastlogreg.workflow.labels import known_labels, learn_classes, read_labels, refuse_quantity
 from fastlogreg.workflow.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.reading import Batch, Source, read_table
+from fastlogreg.workflow.reading import Source, read_table
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Dataset:
         assert self.labels is not None
         return self.labels
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: np.ndarray | slice) -> "Dataset":
         rest = (self.matrix, self.labels, self.weights, self.groups)
-        return Dataset(self.features.take(rows), *(None if a is None else a[rows] for a in rest))
+        return Dataset(self.features.iloc[rows], *(None if a is None else a[rows] for a in rest))
 
 
 class Schema(Struct, frozen=True, forbid_unknown_fields=True):

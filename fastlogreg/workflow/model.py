@@ -15,12 +15,13 @@ from fastlogreg.workflow import metrics
 from fastlogreg.workflow.columns import Column, named_column
 from fastlogreg.workflow.dataset import Dataset, Schema, split_names
 from fastlogreg.workflow.encoders import Number, OneHot, Surprises, Words
-from fastlogreg.workflow.features import Preprocessor, report_surprises
+from fastlogreg.workflow.features import DENSE_WIDTH, Preprocessor, report_surprises
 from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.notices import quoted
 from fastlogreg.workflow.options import Reading
 from fastlogreg.workflow.reading import Source, read_batches
 
+FEATURE_CELLS = 1 << 23  # 64 MB
 _ENCODERS = {"number": Number, "date": Number, "category": OneHot, "text": Words}
 
 
@@ -90,9 +91,17 @@ class Model:
         return (probabilities[:, 1] > self.recipe.threshold).astype(np.intp)
 
     def probabilities(self, data: Dataset, surprises: Surprises | None = None) -> np.ndarray:
-        if not len(data):
-            return np.empty((0, len(self.classes)))
-        return self.estimator.predict_proba(self.recipe.preprocessor.transform(data, surprises))
+        preprocessor = self.recipe.preprocessor
+        # A narrow file can make many features, so they are built for a few rows at a time.
+        step = 1 + FEATURE_CELLS // (
+            DENSE_WIDTH + len(preprocessor.encoders) + len(preprocessor.terms)
+        )
+        found = np.empty((len(data), len(self.classes)))
+        for rows in (slice(at, at + step) for at in range(0, len(data), step)):
+            found[rows] = self.estimator.predict_proba(
+                preprocessor.transform(data.take(rows), surprises)
+            )
+        return found
 
     def predict_batches(
         self, source: Source, reading: Reading | None = None, keep: Sequence[str] = ()

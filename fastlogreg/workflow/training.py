@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -135,6 +135,10 @@ def train(
     estimator = make_estimator(bool(roles.ordinal)) if estimator is None else clone(estimator)
     if "random_state" in estimator.get_params() and estimator.random_state is None:
         estimator.set_params(random_state=seed)
+    if hasattr(estimator, "order"):  # the order goes to the labels, which become 0, 1, 2, ...
+        order = estimator.order
+        roles = replace(roles, ordinal=roles.ordinal or order is None or list(order))
+        estimator.set_params(order=None)
     if cv and not hasattr(estimator, "C"):
         raise ValueError("--cv chooses C, which this model does not have.")
     schema, classes, data = read_training(source, reading, roles)
@@ -142,6 +146,8 @@ def train(
         raise ValueError(
             f"--threshold needs two unordered classes; the labels are {listing(classes)}."
         )
+    if len(classes) == 2 and hasattr(estimator, "threshold"):
+        estimator.threshold = threshold = estimator.threshold if threshold is None else threshold
     _name_classes_by_place(estimator, classes, roles.match_case)
     data, held_out = _split(data, 0 if test is not None else test_size, seed)
     penalised = bool(cv) or _is_penalised(estimator)

@@ -1,0 +1,135 @@
+"""Preprocessing, coefficients in the columns' own units, metrics and CSV output."""
+
+import io
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import metrics as oracle
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import PolynomialFeatures
+
+from fastlogreg.workflow import features, metrics
+from fastlogreg.workflow.dataset import Dataset
+from fastlogreg.workflow.features import Preprocessor
+from fastlogreg.workflow.output import atomic_write, check_outputs, write_csv
+
+
+def dataset(**columns):
+    return Dataset(pd.DataFrame(columns))
+
+
+def test_gaps_and_categories_are_learned_from_the_given_rows_alone():
+    data = dataset(x=[1, 3, np.nan, 100], c=pd.Categorical(["a", "b", None, "new"]), same=1.0)
+    preprocessor = Preprocessor.fit(data.take(np.arange(3)))
+    assert preprocessor.names == ["x", "x missing", "c=a", "c=b", "c missing"]
+    surprises = Counter()
+    assert preprocessor.transform(data, surprises).tolist() == [
+        [-1, 0, 1, 0, 0],
+        [1, 0, 0, 1, 0],
+        [0, 1, 0, 0, 1],
+        [98, 0, 0, 0, 0],
+    ]
+    assert surprises == {("c", "new"): 1}
+
+
+def test_a_sample_may_declare_the_categories_of_the_whole():
+    sample = dataset(c=pd.Categorical(["a", "b"], ["a", "b", "rare"]))
+    assert Preprocessor.fit(sample, exact=True, reference=True).names == ["c=b", "c=rare"]
+
+
+def test_many_categories_are_sparse_with_the_same_values(monkeypatch):
+    data = dataset(x=np.arange(600.0), c=pd.Categorical([f"k{at % 300}" for at in range(600)]))
+    preprocessor = Preprocessor.fit(data)
+    X = preprocessor.transform(data)
+    monkeypatch.setattr(features, "DENSE_WIDTH", 1000)
+    assert sparse.issparse(X)
+    np.testing.assert_array_equal(X.toarray(), preprocessor.transform(data))
+
+
+def test_text_is_scikit_learns_tf_idf():
+    texts = ["Free prize now", "see you now", "prize, prize!"]
+    data = dataset(note=texts)
+    expected = TfidfVectorizer().fit_transform(texts).toarray()
+    np.testing.assert_allclose(Preprocessor.fit(data).transform(data), expected)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 4])
+def test_own_units_give_the_same_scores_from_the_raw_columns(degree):
+    rng = np.random.default_rng(0)
+    raw = rng.normal([5, -30], [2, 10], (50, 2))
+    data = dataset(a=raw[:, 0], b=raw[:, 1])
+    preprocessor = Preprocessor.fit(data, degree=degree)
+    powers = PolynomialFeatures(degree, include_bias=False).fit(raw)
+    names = [name.replace(" ", "*") for name in powers.get_feature_names_out(["a", "b"])]
+    assert preprocessor.names == names
+    coef = rng.normal(size=(3, len(names)))
+    own, shift = preprocessor.in_own_units(coef)
+    scores = preprocessor.transform(data) @ coef.T
+    np.testing.assert_allclose(powers.transform(raw) @ own.T + shift, scores, atol=1e-8)
+
+
+def test_a_degree_beyond_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(features, "available_memory", lambda: 10_000)
+    with pytest.raises(ValueError, match=r"--degree 9 .* 54 features"):
+        Preprocessor.fit(dataset(a=np.arange(50.0), b=np.arange(50.0) % 7), degree=9)
+
+
+@pytest.mark.parametrize(("count", "positive"), [(2, 1), (2, 0), (4, None), (4, 2)])
+def test_metrics_agree_with_scikit_learn(count, positive):
+    rng = np.random.default_rng(1)
+    y, weights = rng.integers(count, size=200), rng.uniform(size=200)
+    probabilities = rng.dirichlet(np.ones(count), 200)
+    predicted = probabilities.argmax(axis=1)
+    found = metrics.score(y, predicted, probabilities, weights, list("abcd")[:count], positive)
+    chosen = list(range(count)) if positive is None else [positive]
+    weighted = {"sample_weight": weights}
+    precision, recall, f1, _ = oracle.precision_recall_fscore_support(
+        y, predicted, labels=chosen, average="macro", **weighted
+    )
+    specificity = [oracle.recall_score(y != k, predicted != k, **weighted) for k in chosen]
+    areas = oracle.roc_auc_score(np.eye(count)[y], probabilities, average=None, **weighted)
+    expected = {
+        "accuracy": oracle.accuracy_score(y, predicted, **weighted),
+        "baseline": max(weights[y == k].sum() for k in range(count)) / weights.sum(),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "false_positive_rate": 1 - np.mean(specificity),
+        "roc_auc": areas[chosen].mean(),
+        "log_loss": oracle.log_loss(y, probabilities, **weighted),
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_undefined_metrics_are_none():
+    zeros = np.zeros(3, int)
+    found = metrics.score(zeros, zeros, np.tile([0.9, 0.1], (3, 1)), None, ["a", "b"], 1)
+    assert [found[name] for name in ("precision", "recall", "roc_auc")] == [None] * 3
+    assert found["confusion_matrix"] == [[3, 0], [0, 0]]
+
+
+def test_csv_output_has_no_formulas_and_keeps_plain_numbers():
+    cells = ["=1+1", "@SUM(A1)", "-2+3", " =x", "-1", "+1", "007", "-1.5e3", "-", "a,b"]
+    write_csv([pd.DataFrame({"=name": cells})], out := io.StringIO())
+    assert out.getvalue().splitlines() == [
+        *("'=name", "'=1+1", "'@SUM(A1)", "'-2+3", "' =x"),
+        *("-1", "+1", "007", "-1.5e3", "-", '"a,b"'),
+    ]
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
+    (path := tmp_path / "out").write_text("old")
+    with pytest.raises(ZeroDivisionError), atomic_write(path) as file:
+        file.write(str(1 / 0))
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
+
+
+def test_an_input_under_another_name_is_no_output(tmp_path):
+    (path := tmp_path / "data.csv").write_text("x")
+    (link := tmp_path / "link").symlink_to(path)
+    with pytest.raises(ValueError, match="already an input"):
+        check_outputs([link], [path])
