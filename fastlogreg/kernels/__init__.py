@@ -1,0 +1,1 @@
+"""All Numba code. Nothing here checks its input: callers do."""

@@ -1,0 +1,144 @@
+"""Weighted Gram matrices, from which all curvature is made, and the sampling that thins them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from fastlogreg.kernels.jit import Array, inline, inner, kernel, parallel_kernel, share
+from fastlogreg.kernels.products import LANES, combine
+from fastlogreg.kernels.storage import load
+
+_u = np.uintp
+PANEL = 4 * LANES  # Gram matrices and their tiles are padded to whole panels of columns
+
+
+@inline
+def _jitter(count: int) -> float:
+    """A repeatable number in [0, 1) that keeps a sample from beating against periodic rows."""
+    mixed = np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.int64(mixed >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+
+
+@kernel
+def pick_rows(
+    labels: Array, class_rates: Array, weights: Array, extra: Array, rows: Array, boosted: Array
+) -> int:
+    """Draw row i with chance class_rates[labels[i]] * weights[i] + extra[i], evenly spread.
+
+    Writes the rows, and their weights over their chances, and returns how many there are.
+    """
+    count, reached, next_pick = 0, 0.0, _jitter(1)
+    for i in range(_u(labels.size)):
+        weight = weights[i] if weights.size else 1.0
+        chance = class_rates[_u(labels[i])] * weight + (extra[i] if extra.size else 0.0)
+        reached += chance if chance < 1 else 0.0
+        if (chance >= 1 or reached > next_pick) and count < rows.size:
+            if weight > 0:
+                rows[count], boosted[count] = i, weight / min(chance, 1.0)
+                count += 1
+            if chance < 1:
+                next_pick = math.floor(next_pick) + 1 + _jitter(np.intp(i))  # type: ignore[arg-type]
+    return count
+
+
+@parallel_kernel
+def take_rows(
+    n_blocks: int, X: Any, rows: Array, columns: Array, places: Array, out: Array
+) -> None:
+    """out = X[rows][:, columns], densely."""
+    for block in prange(n_blocks):
+        first, last = share(0, rows.size, np.intp(block), n_blocks)
+        for start in range(first, last, 128):
+            stop = min(start + 128, last)
+            load(X, rows[start:stop], columns, places, out[start:stop])
+
+
+@inner
+def _add_tile(
+    X: Any, rows: Array, roots: Array, columns: Array, places: Array, centre: Array, basis: Array,
+    tiles: Array, gram: Array,
+) -> None:  # fmt: skip
+    width, tile = columns.size, tiles[0, : rows.size]
+    load(X, rows, columns, places, tile)
+    for i in range(rows.size):
+        root = roots[i]
+        for j in range(_u(width)):
+            tile[i, j] = (tile[i, j] - centre[j]) * root
+        tile[i, width] = root
+    if basis.size:
+        turned = tiles[1, : rows.size]
+        for i in range(rows.size):
+            for j in range(_u(width + 1)):
+                turned[i, j] = 0.0
+        combine(tile[:, : width + 1], basis[:, :], turned[:, : width + 1], 0)
+        tile = turned
+    for start in range(0, width + 1, PANEL):  # the upper triangle, a panel at a time
+        stop = min(start + PANEL, (width + 2 * LANES) // (2 * LANES) * (2 * LANES))
+        height = (min(stop, width + 1) + 2) // 3 * 3
+        combine(tile[:, :height].T, tile[:, start:stop], gram[:height, start:stop], 0)
+
+
+@inner
+def _add_gram(
+    X: Any, origin: int, first: int, last: int, weights: Array, rarity: Array, rates: Array,
+    columns: Array, places: Array, centre: Array, basis: Array,
+    rows: Array, roots: Array, tiles: Array, gram: Array,
+) -> None:  # fmt: skip
+    count, reached, next_pick = 0, 0.0, _jitter(origin + first + 1)
+    by_weight, regardless = rates[0], rates[1]
+    for i in range(first, last):
+        weight = weights[_u(i)]
+        chance = rarity[_u(i)] * (by_weight * weight + regardless) if rarity.size else 1.0
+        reached += chance if chance < 1 else 0.0
+        if chance >= 1 or reached > next_pick:
+            if weight > 0:
+                rows[count], roots[count] = origin + i, math.sqrt(weight / min(chance, 1.0))
+                count += 1
+            if chance < 1:
+                next_pick = math.floor(next_pick) + 1 + _jitter(origin + i)
+        if count == rows.size or (count and i == last - 1):
+            _add_tile(X, rows[:count], roots, columns, places, centre, basis, tiles, gram)
+            count = 0
+
+
+@parallel_kernel
+def add_grams(
+    n_blocks: int, X: Any, origin: int, weights: Array, rarity: Array, rates: Array,
+    columns: Array, places: Array, centre: Array, basis: Array,
+    rows: Array, roots: Array, tiles: Array, grams: Array,
+) -> None:  # fmt: skip
+    """Add Z' diag(weights[q]) Z to the upper triangle of grams[q, part], for rows from `origin`.
+
+    Z is [X[:, columns] - centre, 1], times `basis` if there is one. Given `rarity`, row i is kept
+    with chance rarity[i] * (rates[q, 0] * weights[q, i] + rates[q, 1]), and weighted up to match.
+    """
+    n_grams, n_parts = grams.shape[0], grams.shape[1]
+    for block in prange(n_blocks):
+        for task in range(np.intp(block), n_grams * n_parts, n_blocks):
+            q, part = task // n_parts, task % n_parts
+            first, last = share(0, weights.shape[1], part, n_parts)
+            _add_gram(
+                X, origin, first, last, weights[q], rarity, rates[q], columns, places, centre,
+                basis, rows[block], roots[block], tiles[block], grams[q, part],
+            )  # fmt: skip
+
+
+@kernel
+def _mirror(parts: Array, out: Array) -> None:
+    for q in range(out.shape[0]):
+        for i in range(out.shape[1]):
+            for j in range(i, out.shape[1]):
+                total = 0.0
+                for part in range(parts.shape[1]):
+                    total += parts[q, part, i, j]
+                out[q, i, j] = out[q, j, i] = total
+
+
+def mirrored(parts: Array, width: int) -> Array:
+    """Whole, unpadded Gram matrices from what `add_grams` wrote."""
+    out = np.empty((len(parts), width, width))
+    _mirror(parts, out)
+    return out

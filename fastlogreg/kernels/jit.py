@@ -1,0 +1,127 @@
+"""How kernels are compiled: lazily, cached, without the GIL, and writing into callers' arrays."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from fastlogreg.kernels import threads
+from fastlogreg.kernels.cache import DiskCache
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Full fastmath would hide NaN, which is how a pass reveals bad input.
+_MATH = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+# Kernels allocate nothing, so they skip reference counts, for which threads would contend.
+_INNER = {**_MATH, "_nrt": False, "no_cpython_wrapper": True}
+_BOTH_TWINS = ContextVar("both_twins", default=False)
+
+
+def inner(function: F) -> F:
+    """Compile a function that only other kernels call."""
+    return cast(F, numba.njit(**_INNER)(function))
+
+
+def inline(function: F) -> F:
+    """As `inner`, for a scalar function that must melt into a vectorised loop."""
+    return cast(F, numba.njit(**_INNER, forceinline=True)(function))
+
+
+def summing(function: F) -> F:
+    """As `inner`, but sums may be reordered, so that they vectorise."""
+    return cast(F, numba.njit(**{**_INNER, "fastmath": {"contract", "reassoc"}})(function))
+
+
+def by_type(stub: F) -> F:
+    """Make `stub(first, ...)` call the method of that name on the NamedTuple `first`.
+
+    The choice is made at compile time. Unlike passing a function, it leaves the kernel cacheable.
+    """
+
+    @functools.wraps(stub)
+    def choose(first: Any, *rest: Any) -> Any:
+        return getattr(first.instance_class, stub.__name__)
+
+    overload(stub, jit_options=_INNER, strict=False)(choose)
+    return stub
+
+
+def _compile(function: Any, parallel: bool) -> Any:
+    name = function.__name__ + ("_parallel" if parallel else "")
+    twin = FunctionType(function.__code__, function.__globals__, name)
+    twin.__qualname__ = name
+    dispatcher = numba.njit(**_MATH, nogil=True, parallel=parallel, _nrt=parallel)(twin)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = DiskCache(name)
+    return dispatcher
+
+
+def kernel(function: F) -> F:
+    """Compile a serial function that Python calls."""
+    return cast(F, _compile(function, parallel=False))
+
+
+@contextmanager
+def compiling_twins() -> Iterator[None]:
+    """Compile both twins of each parallel kernel that runs, however small its input."""
+    token = _BOTH_TWINS.set(True)
+    try:
+        yield
+    finally:
+        _BOTH_TWINS.reset(token)
+
+
+def parallel_kernel(function: F) -> F:
+    """Compile a `prange` over as many blocks as its first argument says, a thread a block.
+
+    A serial twin takes the same blocks, and so gives the same bits, when there is one block, when
+    another Python thread is inside the pool, and after a fork.
+    """
+    serial, parallel = _compile(function, parallel=False), _compile(function, parallel=True)
+
+    @functools.wraps(function)
+    def run(n_blocks: int, *arguments: Any) -> None:
+        if _BOTH_TWINS.get():
+            for twin in (serial, parallel):
+                twin.compile(tuple(map(numba.typeof, (n_blocks, *arguments))))
+        if n_blocks == 1 or not threads.pool.acquire(blocking=False):
+            serial(n_blocks, *arguments)
+            return
+        try:
+            before = numba.get_num_threads()
+            try:
+                numba.set_num_threads(min(n_blocks, numba.config.NUMBA_NUM_THREADS))
+                parallel(n_blocks, *arguments)
+            finally:
+                numba.set_num_threads(before)
+        finally:
+            threads.pool.release()
+
+    return cast(F, run)
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view, so that writable and read-only input share one compiled kernel."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+# Stands for row weights, offsets or labels that were not given.
+ABSENT = frozen(np.empty(0))
+NO_LABELS = frozen(np.empty(0, np.int32))
+
+
+@inline
+def share(start: int, stop: int, block: int, n_blocks: int) -> tuple[int, int]:
+    """The part of range(start, stop) that falls to one block."""
+    size = stop - start
+    return start + size * block // n_blocks, start + size * (block + 1) // n_blocks

@@ -1,0 +1,183 @@
+"""The losses on a tile of scores, and the links that turn scores into predictions.
+
+`work` is (WORK_ROWS, tile) scratch space, whose row WEIGHT holds the tile's row weights.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogreg.kernels.elementary import (
+    exp_nonpositive,
+    log1p_nonnegative,
+    logistic,
+    row_sum,
+    softplus,
+)
+from fastlogreg.kernels.jit import Array, by_type, inner
+
+WEIGHT, _LOSS, _A, _B, _C = range(5)
+WORK_ROWS = 5
+_u = np.uintp
+
+
+@by_type
+def residuals(  # type: ignore[empty-body]
+    loss: Any, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+) -> float:
+    """Return the tile's weighted loss, and overwrite its scores with their derivatives.
+
+    The scores lack the intercepts, whose derivatives are added to `slopes`.
+    """
+
+
+@inner
+def _exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> None:
+    """Replace the scores by exp(score + intercept - largest), noting each row's largest."""
+    for i in range(_u(size)):
+        largest[i] = -np.inf
+    for k in range(intercept.size):
+        shift = intercept[k]
+        for i in range(_u(size)):
+            score = scores[k, i] + shift
+            largest[i] = score if score > largest[i] else largest[i]
+    for k in range(intercept.size):
+        shift = intercept[k]
+        for i in range(_u(size)):
+            scores[k, i] = exp_nonpositive(scores[k, i] + shift - largest[i])
+
+
+class Binary(NamedTuple):
+    """The log loss of each row of scores, the k-th for class `first` + k against the rest."""
+
+    first: int
+
+    def residuals(
+        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+    ) -> float:
+        total, size = 0.0, labels.size
+        for k in range(intercept.size):
+            positive, shift = np.int32(loss.first + k), intercept[k]
+            for i in range(_u(size)):
+                sign = -1.0 if labels[i] == positive else 1.0
+                wrongness = sign * (scores[k, i] + shift)
+                weight = work[WEIGHT, i]
+                scores[k, i] = sign * weight * logistic(wrongness)
+                work[_LOSS, i] = weight * softplus(wrongness)
+            total += row_sum(work, _LOSS, size)
+            slopes[k] += row_sum(scores, k, size)
+        return total
+
+
+class Softmax(NamedTuple):
+    """The cross-entropy, with the true class kept apart so that near-certain rows stay accurate."""
+
+    n_classes: int
+
+    def residuals(
+        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+    ) -> float:
+        size = labels.size
+        own, others, largest, losses = work[_A], work[_B], work[_C], work[_LOSS]
+        for i in range(_u(size)):
+            losses[i] = scores[_u(labels[i]), i] + intercept[_u(labels[i])]
+        _exponentiate(scores, intercept, size, largest)
+        for i in range(_u(size)):
+            own[i] = scores[_u(labels[i]), i]
+            scores[_u(labels[i]), i] = others[i] = 0.0
+        for k in range(intercept.size):
+            for i in range(_u(size)):
+                others[i] += scores[k, i]
+        for i in range(_u(size)):
+            excess = abs(others[i] + (own[i] - 1.0))
+            losses[i] = work[WEIGHT, i] * (largest[i] - losses[i] + log1p_nonnegative(excess))
+        for i in range(_u(size)):
+            own[i] = work[WEIGHT, i] / (own[i] + others[i])
+        for i in range(_u(size)):
+            scores[_u(labels[i]), i] = -others[i]
+        for k in range(intercept.size):
+            for i in range(_u(size)):
+                scores[k, i] *= own[i]
+            slopes[k] += row_sum(scores, k, size)
+        return row_sum(work, _LOSS, size)
+
+
+class Ordinal(NamedTuple):
+    """Proportional odds, with logit P(y > k) = score + intercept[k].
+
+    A row's loss is a binary loss at each of its two cuts, plus a term in the distance between
+    them. That term needs no row, so `fastlogreg.losses` adds it.
+    """
+
+    n_cuts: int
+
+    def residuals(
+        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+    ) -> float:
+        size = labels.size
+        above, below = work[_A], work[_B]
+        for i in range(_u(size)):
+            above[i] = scores[0, i] + intercept[min(labels[i], loss.n_cuts - 1)]
+            below[i] = -scores[0, i] - intercept[max(labels[i] - 1, 0)]
+        for i in range(_u(size)):
+            weight = work[WEIGHT, i] if labels[i] < loss.n_cuts else 0.0
+            work[_LOSS, i], above[i] = weight * softplus(above[i]), weight * logistic(above[i])
+        total = row_sum(work, _LOSS, size)
+        for i in range(_u(size)):
+            weight = work[WEIGHT, i] if labels[i] > 0 else 0.0
+            work[_LOSS, i], below[i] = weight * softplus(below[i]), weight * logistic(below[i])
+        for i in range(_u(size)):
+            scores[0, i] = above[i] - below[i]
+            slopes[min(labels[i], loss.n_cuts - 1)] += above[i]
+            slopes[max(labels[i] - 1, 0)] -= below[i]
+        return total + row_sum(work, _LOSS, size)
+
+
+class Quadratic(NamedTuple):
+    """Half the squared score, whose gradient is X'WX times the coefficients. Its value is unused."""
+
+    n_scores: int
+
+    def residuals(
+        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+    ) -> float:
+        for k in range(intercept.size):
+            for i in range(_u(labels.size)):
+                scores[k, i] = work[WEIGHT, i] * (scores[k, i] + intercept[k])
+            slopes[k] += row_sum(scores, k, labels.size)
+        return 0.0
+
+
+# The score itself; its logistic; that and its complement, as two rows; their product; softmax.
+SCORE, PROBABILITY, BOTH, VARIANCE, SOFTMAX = range(5)
+
+
+@inner
+def link(
+    kind: int, scores: Array, intercept: Array, size: int, work: Array, out: Array, start: int
+) -> None:
+    """Write a tile's predictions, class by class, into the columns of `out` from `start`."""
+    if kind == SOFTMAX:
+        totals = work[_A]
+        _exponentiate(scores, intercept, size, work[_B])
+        for i in range(_u(size)):
+            totals[i] = 0.0
+        for k in range(intercept.size):
+            for i in range(_u(size)):
+                totals[i] += scores[k, i]
+    for k in range(out.shape[0]):
+        target = out[k, start : start + size]
+        row = 0 if kind == BOTH else k
+        score, shift = scores[row], intercept[row]
+        if kind == SCORE:
+            for i in range(_u(size)):
+                target[i] = score[i] + shift
+        elif kind == SOFTMAX:
+            for i in range(_u(size)):
+                target[i] = score[i] / work[_A, i]
+        else:
+            sign = -1.0 if kind == BOTH and k == 0 else 1.0
+            for i in range(_u(size)):
+                z = score[i] + shift
+                p = logistic(-abs(z) if kind == VARIANCE else sign * z)
+                target[i] = p * (1.0 - p) if kind == VARIANCE else p

@@ -1,0 +1,223 @@
+"""What a kernel can do with a tile of rows, for each way of storing X.
+
+A tile is rows `start` to `stop`; `scores` holds it class by class, as (classes, rows). Dense
+storage takes coefficients and gradients as (classes, features), sparse as (features, classes).
+Indices are unsigned where it matters, which spares Numba's test for negative ones.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array, by_type, inline, summing
+from fastlogreg.kernels.products import Lines, combine, dots
+from fastlogreg.kernels.raw import array_at
+
+_u = np.uintp
+
+
+@by_type
+def add_scores(X: Any, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
+    """scores += coef @ tile.T. `spare` has room for one value a class."""
+
+
+@by_type
+def add_gradient(X: Any, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
+    """into += scores @ tile, once the loss has turned the scores into residuals."""
+
+
+@by_type
+def load(X: Any, rows: Array, columns: Array, places: Array, out: Array) -> None:
+    """out[i, j] = X[rows[i], columns[j]]. `places` inverts `columns`, with -1 for the rest."""
+
+
+@by_type
+def add_moments(X: Any, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
+    """Add each column's weighted deviations from `centre` to `into`.
+
+    Its rows take their sum, their sum of squares, the largest of them on a row that has weight,
+    and, from sparse storage, the weight of the rows that it stores. `weights` starts at `start`.
+    """
+
+
+@by_type
+def add_distances(X: Any, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
+    """into[i - start] += sum(scale * (X[i] - centre)**2). Sparse storage omits that of a zero row."""
+
+
+@inline
+def _tally(into: Array, j: int, deviation: float, weight: float) -> None:
+    into[0, j] += weight * deviation
+    into[1, j] += weight * deviation * deviation
+    size = abs(deviation) if weight > 0 else 0.0
+    into[2, j] = size if size > into[2, j] else into[2, j]
+
+
+@summing
+def _distance(row: Array, centre: Array, scale: Array) -> float:
+    total = 0.0
+    for j in range(_u(centre.size)):
+        deviation = row[j] - centre[j]
+        total += scale[j] * deviation * deviation
+    return total
+
+
+class RowMajor(NamedTuple):
+    """Dense, with each row contiguous."""
+
+    values: Array
+
+    def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
+        dots(coef, X.values[start:stop], scores[:, : stop - start], 0)
+
+    def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
+        ahead = (stop - start) * X.values.strides[0]
+        combine(scores[:, : stop - start], X.values[start:stop], into, ahead)
+
+    def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
+        for i in range(rows.size):
+            row = X.values[rows[i]]
+            if columns.size == row.size:
+                for j in range(_u(columns.size)):
+                    out[i, j] = row[j]
+            else:
+                for j in range(_u(columns.size)):
+                    out[i, j] = row[_u(columns[j])]
+
+    def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
+        for i in range(stop - start):
+            row, weight = X.values[start + i], weights[i]
+            for j in range(_u(centre.size)):
+                _tally(into, j, row[j] - centre[j], weight)
+
+    def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
+        for i in range(stop - start):
+            into[i] += _distance(X.values[start + i], centre, scale)
+
+
+@summing
+def _column_moments(column: Array, weights: Array, centre: float) -> tuple[float, float, float]:
+    total = squares = 0.0
+    largest = 0  # as bits, which order as the sizes do: an integer maximum vectorises
+    for i in range(_u(column.size)):
+        deviation = column[i] - centre
+        total += weights[i] * deviation
+        squares += weights[i] * deviation * deviation
+        size = np.float64(abs(deviation) if weights[i] > 0 else 0.0)
+        largest = max(largest, size.view(np.int64))  # type: ignore[call-overload]
+    return total, squares, np.int64(largest).view(np.float64)  # type: ignore[return-value]
+
+
+class ColumnMajor(NamedTuple):
+    """Dense, with each column contiguous and anywhere in memory, as in a DataFrame."""
+
+    addresses: Array
+    n_rows: int
+    like: Array
+
+    def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
+        ahead = 32 * X.like.itemsize
+        combine(coef, Lines(X.addresses, start, X.like), scores[:, : stop - start], ahead)
+
+    def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
+        ahead = (stop - start) * X.like.itemsize
+        dots(scores[:, : stop - start], Lines(X.addresses, start, X.like), into, ahead)
+
+    def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
+        for j in range(columns.size):
+            column = array_at(X.addresses[columns[j]], (X.n_rows,), X.like)
+            for i in range(_u(rows.size)):
+                out[i, j] = column[_u(rows[i])]
+
+    def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
+        for j in range(centre.size):
+            column = array_at(X.addresses[j], (X.n_rows,), X.like)[start:stop]
+            total, squares, largest = _column_moments(column, weights, centre[j])
+            into[0, j] += total
+            into[1, j] += squares
+            into[2, j] = max(into[2, j], largest)
+
+    def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
+        for j in range(centre.size):
+            column = array_at(X.addresses[j], (X.n_rows,), X.like)[start:stop]
+            middle, factor = centre[j], scale[j]
+            for i in range(_u(column.size)):
+                into[i] += factor * (column[i] - middle) * (column[i] - middle)
+
+
+@inline
+def _sparse_dot(X: Any, i: int, vector: Array) -> float:
+    entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
+    a = b = 0.0  # two sums hide each other's latency; gather instructions would be slower
+    while entry + _u(1) < stop:
+        a += X.data[entry] * vector[X.indices[entry], 0]
+        b += X.data[entry + _u(1)] * vector[X.indices[entry + _u(1)], 0]
+        entry += _u(2)
+    if entry < stop:
+        a += X.data[entry] * vector[X.indices[entry], 0]
+    return a + b
+
+
+class Compressed(NamedTuple):
+    """CSR with unsigned indices, which may be unsorted or repeated."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+
+    def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
+        n_scores = _u(coef.shape[1])
+        if n_scores == 1:
+            for i in range(start, stop):
+                scores[0, i - start] += _sparse_dot(X, i, coef)
+            return
+        for i in range(start, stop):
+            for k in range(n_scores):
+                spare[k] = 0.0
+            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+                value, j = X.data[entry], X.indices[entry]
+                for k in range(n_scores):
+                    spare[k] += value * coef[j, k]
+            for k in range(n_scores):
+                scores[k, i - start] += spare[k]
+
+    def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
+        n_scores = _u(into.shape[1])
+        if n_scores == 1:
+            for i in range(start, stop):
+                residual = scores[0, i - start]
+                for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+                    into[X.indices[entry], 0] += residual * X.data[entry]
+            return
+        for i in range(start, stop):
+            for k in range(n_scores):
+                spare[k] = scores[k, i - start]
+            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+                value, j = X.data[entry], X.indices[entry]
+                for k in range(n_scores):
+                    into[j, k] += value * spare[k]
+
+    def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
+        for i in range(rows.size):
+            for j in range(_u(columns.size)):
+                out[i, j] = 0.0
+            for entry in range(_u(X.indptr[rows[i]]), _u(X.indptr[rows[i] + 1])):
+                place = places[X.indices[entry]]
+                if place >= 0:
+                    out[i, place] += X.data[entry]
+
+    def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
+        for i in range(start, stop):
+            weight = weights[i - start]
+            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+                j = X.indices[entry]
+                _tally(into, j, X.data[entry] - centre[j], weight)
+                into[3, j] += weight
+
+    def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
+        for i in range(start, stop):
+            total = 0.0
+            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+                value, j = X.data[entry], X.indices[entry]
+                total += scale[j] * value * (value - 2.0 * centre[j])
+            into[i - start] += total
