@@ -1,0 +1,99 @@
+"""From labels of any type to sorted classes and an int32 index a row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import column_or_1d
+
+from fastlogreg.kernels.jit import Array, frozen
+from fastlogreg.kernels.labels import SLOT_BITS, number_labels, renumber
+
+_MANY_CLASSES = 1_000  # above this, classes of one or two rows each are taken for identifiers
+_ROWS_A_FRACTION = 4  # labels such as 2.5 are classes if each has this many rows on average
+_MOST_FRACTIONS = 50  # and there are no more of them than this
+
+
+class Labels(NamedTuple):
+    classes: Array
+    index: Array
+    counts: Array
+
+
+def as_vector(y: Any) -> Any:
+    """One label a row, as a NumPy or pandas array."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.Series | pd.Index):
+        return y.to_numpy() if isinstance(y.dtype, np.dtype) else y.array
+    if isinstance(y, pd.api.extensions.ExtensionArray) or (type(y) is np.ndarray and y.ndim == 1):
+        return y
+    if (
+        isinstance(y, list | tuple)
+        and len(set(map(type, y))) > 1
+        and any(type(v) is str for v in y)
+    ):
+        return np.array(y, dtype=object)  # NumPy would turn the others into text
+    return column_or_1d(y, warn=True)
+
+
+def _number(y: Any) -> tuple[Array, Array, Array]:
+    """Distinct values in any order, perhaps with repeats; a code a row; a count a value."""
+    if isinstance(y, pd.Categorical) and y.codes.min() >= 0:
+        used, codes, counts = _number(y.codes)
+        return np.asarray(y.categories)[used], codes, counts
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biufUSmM" and y.itemsize:
+        word = next(size for size in (8, 4, 2, 1) if y.itemsize % size == 0)
+        words = np.ascontiguousarray(y).view(f"u{word}").reshape(len(y), -1)
+        slots, codes = np.full(1 << SLOT_BITS, -1, np.int32), np.empty(len(y), np.int32)
+        firsts, counts = np.zeros((2, 1 << SLOT_BITS - 2), np.intp)
+        if (found := number_labels(frozen(words), slots, firsts, counts, codes)) >= 0:
+            return y[firsts[:found]], codes, counts[:found]
+    codes, values = pd.factorize(y)
+    if codes.min() < 0:
+        raise _missing(int(np.argmin(codes)))
+    return np.asarray(values), codes.astype(np.int32), np.bincount(codes)
+
+
+def _missing(row: int) -> ValueError:
+    return ValueError(
+        f"y contains NaN, infinity or a missing label at row {row} (counting from 0). "
+        "Drop the rows that have no label."
+    )
+
+
+def check_classes(classes: Array, n_rows: int) -> None:
+    """Refuse labels that look like measurements or identifiers."""
+    many = len(classes) > min(_MOST_FRACTIONS, max(2, n_rows / _ROWS_A_FRACTION))
+    if many and pd.api.types.infer_dtype(classes) in ("floating", "mixed-integer-float"):
+        if (classes % 1 != 0).any():
+            raise ValueError(
+                f"Unknown label type: continuous. y has {len(classes):,} distinct values, not all "
+                "whole numbers. Bin them into classes, or use a regression model."
+            )
+    if len(classes) > max(_MANY_CLASSES, n_rows / 3):
+        raise ValueError(
+            f"y has {len(classes):,} classes in {n_rows:,} rows, so it looks like a column of "
+            "identifiers or measurements. Check that it is the label."
+        )
+
+
+def encode(y: Any) -> Labels:
+    """Number the rows of `as_vector(y)` by their class. Classes keep the labels' own type."""
+    values, codes, counts = _number(y)
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    if kind in "fmM" and not np.isfinite(values).all():
+        raise _missing(int(np.argmin(np.isfinite(values)[codes])))
+    try:
+        order = np.argsort(values, kind="stable")
+    except TypeError:  # labels of several types
+        order = np.argsort([repr(value) for value in values])
+    ranked = values[order]
+    new = np.ones(len(values), bool)
+    new[1:] = ranked[1:] != ranked[:-1]  # 0.0 and -0.0 are one class
+    ranks = np.empty(len(values), np.int32)
+    ranks[order] = np.cumsum(new) - 1
+    renumber(codes, ranks)
+    return Labels(ranked[new], codes, np.bincount(ranks, counts))

@@ -1,0 +1,148 @@
+"""Each loss, as the layers above the kernels see it.
+
+Coefficients are (features, n_scores) and there are `n_intercepts` intercepts. Curvature is always
+a few Gram matrices of [X, 1]: a loss says how to weight the rows of each, and how to assemble them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from fastlogreg.kernels import losses as tiles
+from fastlogreg.kernels.jit import Array
+
+# Takes a link and the intercepts, and gives the predictions of some rows as (scores, rows).
+Predict = Callable[[int, Array], Array]
+
+
+class Loss:
+    """The binary loss on `n_scores` columns; the other losses override what differs."""
+
+    tile: Any
+    link = tiles.PROBABILITY
+    couples_classes = False  # whether the classes' coefficients share a Hessian
+
+    def __init__(self, n_classes: int, one_vs_rest: bool = False) -> None:
+        self.n_classes = n_classes
+        self.n_scores = self.n_intercepts = n_classes if one_vs_rest else 1
+        self.tile = tiles.Binary(0 if one_vs_rest else 1)
+
+    def null(self, totals: Array) -> tuple[Array, float]:
+        """The best intercepts alone, and their loss, from each class's total weight."""
+        positive = totals[-self.n_scores :]
+        rest = (np.cumsum(totals) - totals + np.cumsum(totals[::-1])[::-1] - totals)[
+            -positive.size :
+        ]
+        value = positive @ np.log1p(rest / positive) + rest @ np.log1p(positive / rest)
+        return np.log(positive / rest), float(value)
+
+    def at_zero(self, totals: Array) -> float:
+        """The loss when every score is 0."""
+        return float(totals.sum() * self.n_scores * np.log(2))
+
+    def rowless(self, intercept: Array, totals: Array) -> tuple[float, Array, Array] | None:
+        """The value, gradient and Hessian of any term in the intercepts alone."""
+        return None
+
+    def n_grams(self, coupled: bool) -> int:
+        """Without `coupled`, curvature between classes is left out."""
+        return self.n_intercepts
+
+    def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
+        """The weight of each row in each Gram matrix."""
+        return predict(tiles.VARIANCE, intercept)
+
+    def hessians(self, grams: Array, coupled: bool) -> Array:
+        """The Hessian's diagonal blocks: one in all, or one a class. Each has intercepts last."""
+        return grams.copy()
+
+
+class Softmax(Loss):
+    """Its Hessian is a sum over pairs of classes, which never cancels as p - p**2 would."""
+
+    link = tiles.SOFTMAX
+    couples_classes = True
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes = self.n_scores = self.n_intercepts = n_classes
+        self.tile = tiles.Softmax(n_classes)
+
+    def null(self, totals: Array) -> tuple[Array, float]:
+        logs = np.log(totals)
+        return logs - logs.mean(), float(-xlogy(totals, totals / totals.sum()).sum())
+
+    def at_zero(self, totals: Array) -> float:
+        return float(totals.sum() * np.log(self.n_classes))
+
+    def n_grams(self, coupled: bool) -> int:
+        return self.n_classes * (self.n_classes - 1) // 2 if coupled else self.n_classes
+
+    def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
+        p = predict(tiles.SOFTMAX, intercept)
+        if not coupled:
+            p *= (1 + 2e-16) - p
+            return p
+        pairs, start = np.empty((self.n_grams(True), p.shape[1])), 0
+        for k in range(1, self.n_classes):
+            np.multiply(p[:k], p[k], out=pairs[start : start + k])
+            start += k
+        return pairs
+
+    def hessians(self, grams: Array, coupled: bool) -> Array:
+        if not coupled:
+            return grams.copy()
+        n, width = self.n_classes, grams.shape[1]
+        hessian, each = np.zeros((width, n, width, n)), np.arange(n)
+        later, earlier = np.nonzero(each[:, None] > each)
+        hessian[:, later, :, earlier] = hessian[:, earlier, :, later] = -grams
+        hessian[:, each, :, each] = -np.moveaxis(hessian.sum(axis=1), 2, 0)
+        return hessian.reshape(1, width * n, width * n)
+
+
+class Ordinal(Loss):
+    """Proportional odds. The intercepts are the thresholds negated, so they must decrease."""
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes, self.n_scores, self.n_intercepts = n_classes, 1, n_classes - 1
+        self.tile = tiles.Ordinal(n_classes - 1)
+
+    def null(self, totals: Array) -> tuple[Array, float]:
+        above, below = np.cumsum(totals[::-1])[-2::-1], np.cumsum(totals)[:-1]
+        return np.log(above / below), float(-xlogy(totals, totals / totals.sum()).sum())
+
+    def rowless(self, intercept: Array, totals: Array) -> tuple[float, Array, Array]:
+        """-log(1 - exp(-gap)) for each row of a class between two cuts; infinite if they cross."""
+        spacing = -np.diff(np.eye(intercept.size), axis=0)
+        gaps, inner = -np.diff(intercept), totals[1:-1]
+        if not (gaps > 0).all():
+            return np.inf, np.zeros(intercept.size), np.eye(intercept.size)
+        odds = np.exp(-gaps) / -np.expm1(-gaps)
+        hessian = (spacing.T * (inner * odds * (1 + odds))) @ spacing
+        return float(inner @ np.log1p(odds)), -(inner * odds) @ spacing, hessian
+
+    def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
+        scores = predict(tiles.SCORE, np.zeros(1))[0]
+        weights = np.zeros((intercept.size, scores.size))
+        for cut, shift in enumerate(intercept):
+            rows = np.flatnonzero((labels == cut) | (labels == cut + 1))
+            small = np.exp(-np.abs(scores[rows] + shift))
+            weights[cut, rows] = small / (1 + small) ** 2
+        return weights
+
+    def hessians(self, grams: Array, coupled: bool) -> Array:
+        border = grams[:, -1, :-1]
+        top = np.hstack([grams[:, :-1, :-1].sum(axis=0), border.T])
+        return np.vstack([top, np.hstack([border, np.diag(grams[:, -1, -1])])])[None]
+
+
+class Quadratic(Loss):
+    """Half the squared score: its gradient multiplies by X'WX, and its Gram matrix is X'WX."""
+
+    def __init__(self, n_scores: int = 1) -> None:
+        self.n_scores = self.n_intercepts = n_scores
+        self.tile = tiles.Quadratic(n_scores)
+
+    def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
+        return np.ones((1, labels.size))

@@ -1,0 +1,220 @@
+"""F = loss + penalty over a source, as a function of one flat vector.
+
+The vector is the (features, scores) coefficients, then any intercepts. Those are the intercepts of
+*centred* columns, so that a column far from zero costs the solvers no precision.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Loss
+from fastlogreg.sources import Source
+from fastlogreg.sources.base import PROBE_ROWS, Frame
+from fastlogreg.sources.survey import Survey
+
+
+class Penalty(NamedTuple):
+    """sum(l1 * |w| + ridge * w**2 / 2), with one strength of each kind a feature."""
+
+    ridge: Array
+    l1: Array
+
+    @classmethod
+    def of(cls, C: float, l1_ratio: float, factors: Array) -> "Penalty":
+        return cls(factors * ((1 - l1_ratio) / C), factors * (l1_ratio / C))
+
+    @property
+    def free(self) -> Array:
+        """Which features go unpenalised."""
+        return (self.ridge == 0) & (self.l1 == 0)
+
+
+class Point(NamedTuple):
+    """F at `params`. The gradient leaves out the L1 term."""
+
+    params: Array
+    value: float
+    gradient: Array
+    loss: float
+    loss_gradient: Array
+
+
+@dataclass
+class Memory:
+    """What one fit leaves for the next on the same rows under another penalty."""
+
+    point: Point | None = None
+    curvature: Any = None
+
+
+class Objective:
+    """A loss, a penalty and a source."""
+
+    def __init__(
+        self,
+        source: Source,
+        loss: Loss,
+        penalty: Penalty,
+        fit_intercept: bool = True,
+        origin: tuple[Array, Array] | None = None,
+    ) -> None:
+        """`origin` is each column's centre and typical deviation, if these are already settled."""
+        self.source, self.loss, self.fit_intercept = source, loss, fit_intercept
+        self.n_coef = source.n_features * loss.n_scores
+        self.size = self.n_coef + loss.n_intercepts * fit_intercept
+        self.centre, self.typical = origin or self._origin()
+        self.survey = Survey(source, self.centre, self.size)
+        self.memory = Memory()
+        self._set_penalty(penalty)
+
+    def _origin(self) -> tuple[Array, Array]:
+        """Medians of a few rows. A typical deviation is 0 where they do not show one."""
+        centre, typical = np.zeros((2, self.source.n_features))
+        columns, values = self.source.probe()
+        if not np.isfinite(values).all():
+            self.source.explain_nonfinite()
+        if self.fit_intercept:
+            values.sort(axis=0)
+            centre[columns] = values[PROBE_ROWS // 2]
+            values = values - values[PROBE_ROWS // 2]
+        typical[columns] = np.sort(np.abs(values), axis=0)[-3]
+        return centre, typical
+
+    def _set_penalty(self, penalty: Penalty) -> None:
+        self.penalty, self.has_l1 = penalty, bool(penalty.l1.any())
+        self.ridge, self.l1 = self.per_param(penalty.ridge), self.per_param(penalty.l1)
+
+    def per_param(self, per_feature: Array, intercept: float = 0.0) -> Array:
+        """One value a feature, spread over the flat vector."""
+        spread = np.empty(self.size)
+        spread[: self.n_coef].reshape(-1, self.loss.n_scores)[:] = per_feature[:, None]
+        spread[self.n_coef :] = intercept
+        return spread
+
+    def with_penalty(self, penalty: Penalty) -> "Objective":
+        """The same rows and loss, sharing all that has been learned about them."""
+        other = copy.copy(self)
+        other._set_penalty(penalty)
+        return other
+
+    def on_rows(self, source: Source, penalty: Penalty) -> "Objective":
+        """The same parameters on other rows."""
+        origin = self.centre, self.typical
+        return Objective(source, self.loss, penalty, self.fit_intercept, origin)
+
+    def uncentred(self) -> "Objective":
+        """The same function, with the intercepts of the columns as they are."""
+        origin = np.zeros_like(self.centre), self.typical
+        return Objective(self.source, self.loss, self.penalty, self.fit_intercept, origin)
+
+    def on_columns(self, index: Array) -> "Objective | None":
+        """The same, with every other column's coefficients at 0; None if that costs too much."""
+        source = self.source.columns(index)
+        if source is None:
+            return None
+        penalty = Penalty(self.penalty.ridge[index], self.penalty.l1[index])
+        origin = self.centre[index], self.typical[index]
+        return Objective(source, self.loss, penalty, self.fit_intercept, origin)
+
+    def positions(self, columns: Array) -> Array:
+        """Where these columns' coefficients, and then the intercepts, are in the flat vector."""
+        coef = columns[:, None] * self.loss.n_scores + np.arange(self.loss.n_scores)
+        return np.concatenate([coef.ravel(), np.arange(self.n_coef, self.size)])
+
+    def coef(self, params: Array) -> Array:
+        """A (features, scores) view of the flat vector."""
+        return params[: self.n_coef].reshape(-1, self.loss.n_scores)
+
+    def unpack(self, params: Array) -> tuple[Array, Array]:
+        """The coefficients and intercepts, in the columns' own units."""
+        coef = self.coef(params)
+        if not self.fit_intercept:
+            return coef, np.zeros(self.loss.n_intercepts)
+        return coef, params[self.n_coef :] - self.centre @ coef
+
+    def pack(self, coef: Array, intercept: Array) -> Array:
+        """The inverse of `unpack`."""
+        centred = intercept + self.centre @ coef
+        return np.concatenate([coef.ravel(), centred[: self.size - self.n_coef]])
+
+    def evaluate(self, params: Array) -> Point:
+        """F and its gradient, in one pass."""
+        known = self.memory.point
+        if known is not None and known.params is params:
+            return self.penalised(params, known.loss, known.loss_gradient)
+        coef, intercept = self.unpack(params)
+        value, by_coef, slopes = self.source.evaluate(self.loss, coef, intercept)
+        gradient = np.empty(self.size)
+        if self.fit_intercept:
+            pull = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
+            np.subtract(by_coef, self.centre[:, None] * pull, out=self.coef(gradient))
+            gradient[self.n_coef :] = slopes
+        else:
+            self.coef(gradient)[:] = by_coef
+        if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
+            value += rowless[0]
+            gradient[self.n_coef :] += rowless[1]
+        if known is None and not np.isfinite(value + gradient.sum()):
+            self.source.explain_nonfinite()
+        point = self.memory.point = self.penalised(params, value, gradient)
+        return point
+
+    def penalised(self, params: Array, loss: float, loss_gradient: Array) -> Point:
+        """The point at which the loss alone has this value and gradient."""
+        pull = self.ridge * params
+        value = loss + 0.5 * float(pull @ params)
+        if self.has_l1:
+            value += float(self.l1 @ np.abs(params))
+        pull += loss_gradient
+        return Point(params, value, pull, loss, loss_gradient)
+
+    def frame(self, columns: Array | None = None, basis: Array | None = None) -> Frame:
+        """Centred coordinates for `grams`."""
+        columns = np.arange(self.source.n_features) if columns is None else columns
+        return Frame(columns, self.centre[columns], basis)
+
+    def hessians(self, params: Array, grams: Array, coupled: bool = True) -> Array:
+        """The loss's Hessian from its Gram matrices, as (blocks, size, size).
+
+        With more than one block, block k has the parameters params.reshape(-1, blocks)[:, k].
+        """
+        hessians = self.loss.hessians(grams if self.fit_intercept else grams[:, :-1, :-1], coupled)
+        if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
+            n_cuts = self.loss.n_intercepts
+            hessians[0, -n_cuts:, -n_cuts:] += rowless[2]
+        return hessians
+
+    def hessian(self, params: Array) -> Array:
+        """The exact Hessian of the loss, as one matrix."""
+        grams = self.source.grams(self.loss, *self.unpack(params), self.frame())
+        blocks, whole = self.hessians(params, grams), np.zeros((self.size, self.size))
+        for k, block in enumerate(blocks):
+            whole[k :: len(blocks), k :: len(blocks)] = block
+        return whole
+
+    @cached_property
+    def null(self) -> tuple[Array, float]:
+        """The parameters and the value of the best intercepts alone, leaving any offset aside."""
+        params = np.zeros(self.size)
+        if not self.fit_intercept:
+            return params, self.loss.at_zero(self.source.totals)
+        params[self.n_coef :], value = self.loss.null(self.source.totals)
+        return params, value
+
+    def noise(self, point: Point) -> float:
+        """How far rounding may have moved F: in its sum, and in scores that cancel."""
+        cancelled = float(np.abs(self.centre) @ np.abs(self.coef(point.params)).max(axis=1))
+        return abs(point.value) * (1e-14 + 2e-16 * cancelled)
+
+    @cached_property
+    def pass_cost(self) -> float:
+        """The time of an iteration, in multiply-adds of a Gram matrix: the solvers' unit of cost."""
+        source, n_scores = self.source, self.loss.n_scores
+        per_entry = 25 + 8 * n_scores if source.sparse else 7 + 2 * n_scores
+        rows = source.n_entries * per_entry + source.n_rows * n_scores * 60
+        return rows + 600 * self.size + source.latency

@@ -1,0 +1,106 @@
+"""The verbs that every source of rows offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Loss
+
+if TYPE_CHECKING:
+    from fastlogreg.sources.memory import MemorySource
+
+PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move
+
+
+@dataclass
+class Tally:
+    """Reads of all rows, shared by a source and the views made from it."""
+
+    passes: int = 0
+
+
+class Moments(NamedTuple):
+    """Each column's deviations from a centre: weighted sums, and the largest that has weight."""
+
+    weight: float
+    sums: Array
+    squares: Array
+    reach: Array
+
+
+class Rarity(NamedTuple):
+    """A row's rarity is `base` + sum(scale * (row - centre)**2), which averages 1 over the rows."""
+
+    centre: Array
+    scale: Array
+    base: float
+
+
+class Frame(NamedTuple):
+    """The coordinates of a Gram matrix: [X[:, columns] - centre, 1] @ basis. `columns` ascend."""
+
+    columns: Array
+    centre: Array
+    basis: Array | None = None
+
+
+class Source(ABC):
+    """Rows with their class indices, weights and offsets. Coefficients are (features, scores)."""
+
+    n_rows: int
+    n_features: int
+    n_entries: int  # stored values
+    sparse: bool
+    has_offset: bool
+    totals: Array  # the weight of each class; none is zero
+    tally: Tally
+    latency = 1e6  # the fixed cost of a pass, in multiply-adds that would fit in the time
+
+    @abstractmethod
+    def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
+        """Run job(part, *arguments) on each `MemorySource` part, and merge results two by two."""
+
+    @abstractmethod
+    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
+        """The summed loss, and its gradients in the coefficients and the intercepts."""
+
+    @abstractmethod
+    def grams(
+        self,
+        loss: Loss,
+        coef: Array,
+        intercept: Array,
+        frame: Frame,
+        coupled: bool = True,
+        fraction: float = 1.0,
+        rarity: Rarity | None = None,
+    ) -> Array:
+        """The loss's Gram matrices. Each is estimated from about `fraction` of the rows."""
+
+    @abstractmethod
+    def moments(self, centre: Array) -> Moments:
+        """The weighted moments of the columns about `centre`."""
+
+    @abstractmethod
+    def probe(self) -> tuple[Array, Array]:
+        """Some columns, and their values in PROBE_ROWS scattered rows; the others are 0 there."""
+
+    @abstractmethod
+    def sample(self, n_rows: int, rarity: Rarity | None = None) -> "MemorySource":
+        """At most about `n_rows` rows of every class, weighted up to stand for all the rows."""
+
+    @abstractmethod
+    def columns(self, index: Array) -> "Source | None":
+        """The same rows with only these ascending columns; None if that takes too much memory."""
+
+    @abstractmethod
+    def local(self) -> "MemorySource":
+        """All the rows if they are in memory, or else a sample that stands for them."""
+
+    @abstractmethod
+    def explain_nonfinite(self) -> None:
+        """Raise a ValueError that says where X has a NaN or an infinity, if it has one."""

@@ -1,0 +1,104 @@
+"""From whatever a user passes as X to a `Matrix`, copying only what cannot be read in place."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.sources.dense import ColumnMajor, RowMajor
+from fastlogreg.sources.matrix import Matrix
+from fastlogreg.sources.sparse import Compressed
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_TALL_FRAME = 5_000  # from this many rows, fetching a frame's columns beats copying them
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Check X's shape and type. NaN and infinity are left for the first pass to reveal."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _FLOATS:
+        return _from_array(X)
+    if sp.issparse(X):
+        if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
+            check_array(X, accept_sparse=True)
+        return Compressed.of(X)
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.DataFrame) and X.size:
+        matrix = _from_frame(X)
+        matrix.names = X.columns
+        return matrix
+    return _from_anything(X)
+
+
+def _from_anything(X: Any) -> Matrix:
+    if np.ma.is_masked(X):
+        X = X.astype(np.float64).filled(np.nan)
+    checked = check_array(X, accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
+    return Compressed.of(checked) if sp.issparse(checked) else _from_array(np.asarray(checked))
+
+
+def _from_array(X: Array) -> Matrix:
+    if X.flags.c_contiguous and X.flags.aligned:
+        return RowMajor(X)
+    if X.flags.aligned and X.strides[0] == X.itemsize:
+        return ColumnMajor(X.T)
+    if X.flags.aligned and X.strides[1] == X.itemsize:
+        return RowMajor(X)
+    return RowMajor(np.array(X, order="C"))
+
+
+def _from_frame(frame: Any) -> Matrix:
+    dtypes = set(frame.dtypes.to_numpy())
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+        return _from_other_frame(frame)
+    dtype = _FLOATS[dtypes == {_FLOATS[1]}]
+    if len(frame) >= _TALL_FRAME:
+        # A frame may keep each column apart, and `to_numpy` would then copy them all.
+        columns = [column.to_numpy() for _, column in frame.items()]
+        if len(dtypes) > 1 or any(column.flags.c_contiguous for column in columns):
+            return ColumnMajor([np.require(column, dtype, "CA") for column in columns])
+    return _from_array(frame.to_numpy(dtype))
+
+
+def _from_other_frame(frame: Any) -> Matrix:
+    """Nullable, sparse, categorical or text columns."""
+    for name, column in frame.items():
+        try:
+            if column.dtype.kind in "mM":
+                raise TypeError("it holds dates or durations")
+            if column.dtype.kind not in "fiubc":
+                column.to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"X has a column that is not numeric, {name!r} ({error}). Encode it, for example "
+                "with pandas.get_dummies, or drop it."
+            ) from None
+    return _from_anything(frame)
+
+
+def check_length(name: str, shape: tuple[int, ...], size: int, each: str = "row") -> None:
+    if shape != (size,):
+        raise ValueError(
+            f"{name} has shape {shape} but X has {size} {each}s; these are inconsistent. "
+            f"Give one value for each {each}."
+        )
+
+
+def per_row(name: str, values: Any, size: int, each: str = "row", signed: bool = True) -> Array:
+    """One finite float64 for each row (or column) of X. A single number stands for all."""
+    array = np.asarray(values, np.float64)
+    if array.ndim == 0:
+        array = np.full(size, array)
+    check_length(name, array.shape, size, each)
+    least = array.min()
+    if not np.isfinite(least + array.max()):
+        at = int(np.argmin(np.isfinite(array)))
+        raise ValueError(f"{name} has {array[at]} at {each} {at}; its values must be finite.")
+    if least < 0 and not signed:
+        raise ValueError(
+            f"{name} has a negative value ({least} at {each} {np.argmin(array)}); "
+            "its values must be 0 or more."
+        )
+    return np.ascontiguousarray(array)

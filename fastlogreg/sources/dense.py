@@ -1,0 +1,68 @@
+"""Dense X, by rows or by columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastlogreg.kernels import storage
+from fastlogreg.kernels.jit import Array, frozen
+from fastlogreg.sources.matrix import Matrix
+
+_TILE_BYTES = 16_384  # half the first-level cache, so that the gradient finds the tile there
+_SEARCH_VALUES = 1 << 20  # values examined at a time in the search for a NaN
+
+
+class _Dense(Matrix):
+    def take(self, rows: Array, threads: int) -> Matrix:
+        return RowMajor(self.dense(rows, None, threads, self.dtype))
+
+    def first_nonfinite(self) -> tuple[int, int, float] | None:
+        step = max(1, _SEARCH_VALUES // max(self.shape[1], 1))
+        for start in range(0, self.shape[0], step):
+            part = self.dense(np.arange(start, min(start + step, self.shape[0])))
+            for row, column in np.argwhere(~np.isfinite(part))[:1]:
+                return start + int(row), int(column), part[row, column]
+        return None
+
+
+class RowMajor(_Dense):
+    """A two-dimensional array whose rows are each contiguous."""
+
+    def __init__(self, values: Array) -> None:
+        self.shape, self.dtype, self.n_entries = values.shape, values.dtype, values.size
+        self.view = storage.RowMajor(frozen(values))
+
+    def tile_rows(self, n_scores: int) -> int:
+        fitting = _TILE_BYTES // (self.dtype.itemsize * max(self.shape[1], 1)) // 8 * 8
+        return min(max(fitting, 8 if n_scores == 1 else 64), 256)
+
+    def columns(self, index: Array, threads: int) -> Matrix | None:
+        if not self.may_copy(self.shape[0] * index.size):
+            return None
+        return RowMajor(self.dense(np.arange(self.shape[0]), index, threads, self.dtype))
+
+
+class ColumnMajor(_Dense):
+    """Contiguous columns of one dtype: the rows of a transposed array, or separate arrays."""
+
+    def __init__(self, owners: Array | Sequence[Array], index: Array | None = None) -> None:
+        if isinstance(owners, np.ndarray):
+            addresses = owners.ctypes.data + owners.strides[0] * np.arange(len(owners))
+        else:
+            addresses = np.array([column.ctypes.data for column in owners], np.intp)
+        self._owners = owners  # they keep the addresses alive
+        self._index = np.arange(len(owners)) if index is None else index
+        self.shape, self.dtype = (len(owners[0]), self._index.size), owners[0].dtype
+        self.n_entries = self.shape[0] * self.shape[1]
+        like = np.empty(0, self.dtype)
+        self.view = storage.ColumnMajor(addresses[self._index], self.shape[0], like)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Addresses mean nothing in another process."""
+        return ColumnMajor, ([np.ascontiguousarray(self._owners[j]) for j in self._index],)
+
+    def tile_rows(self, n_scores: int) -> int:
+        return 256
+
+    def columns(self, index: Array, threads: int) -> Matrix:
+        return ColumnMajor(self._owners, self._index[index])

@@ -1,0 +1,126 @@
+"""X in memory, whatever its storage: what the kernels are handed, and how work is divided."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastlogreg.kernels import gram, passes
+from fastlogreg.kernels.jit import ABSENT, Array, frozen
+from fastlogreg.kernels.losses import BOTH, WORK_ROWS
+
+_THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
+_CALL_WORK = 1_000_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
+_LOSS_WORK = 30  # a score's exponential and logarithm, in multiply-adds
+_COPY_BYTES = 32 << 20  # a copy of some columns may take this, plus a twentieth of X
+
+
+class Matrix(ABC):
+    """A float32 or float64 matrix that the kernels read in place."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    n_entries: int
+    view: Any  # one of the NamedTuples in kernels.storage
+    sparse = False
+    names: Sequence[Any] | None = None  # column names, for error messages
+
+    @abstractmethod
+    def tile_rows(self, n_scores: int) -> int:
+        """How many rows a pass takes at a time."""
+
+    @abstractmethod
+    def take(self, rows: Array, threads: int) -> "Matrix":
+        """A copy of some rows."""
+
+    @abstractmethod
+    def columns(self, index: Array, threads: int) -> "Matrix | None":
+        """Some ascending columns; None if a copy of them would be too large."""
+
+    @abstractmethod
+    def first_nonfinite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of a NaN or an infinity."""
+
+    def used_columns(self, rows: Array) -> Array:
+        """The columns in which these rows may be other than zero."""
+        return np.arange(self.shape[1])
+
+    def for_kernel(self, coef: Array) -> Array:
+        """(features, scores) in the layout that this storage's kernels take."""
+        return np.ascontiguousarray(coef if self.sparse else coef.T)
+
+    def may_copy(self, n_entries: int) -> bool:
+        size = self.dtype.itemsize + 4 * self.sparse
+        return n_entries * size <= _COPY_BYTES + self.n_entries * size // 20
+
+    def work(self, n_scores: int = 1) -> int:
+        """About how many multiply-adds a pass is worth."""
+        return self.n_entries * (n_scores + 1) * (1 + self.sparse) + (
+            self.shape[0] * n_scores * _LOSS_WORK
+        )
+
+    def n_blocks(self, threads: int, work: float) -> int:
+        return max(1, min(threads, int(work // _THREAD_WORK)))
+
+    def slabs(self, work: float, longest: int | None = None) -> Iterator[tuple[int, int]]:
+        """Ranges of rows, each a fraction of a second's share of `work`."""
+        n_rows = self.shape[0]
+        step = max(1, min(int(n_rows * _CALL_WORK / max(work, 1)), longest or n_rows))
+        return ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+    def scratch(self, n_blocks: int, n_scores: int) -> Array:
+        tile = max(min(self.tile_rows(n_scores), self.shape[0]), n_scores if self.sparse else 1)
+        return np.empty((n_blocks, n_scores + WORK_ROWS, tile))
+
+    def places(self, columns: Array) -> Array:
+        """For each column, its place among `columns`, or -1."""
+        places = np.full(self.shape[1], -1, np.int32)
+        places[columns] = np.arange(columns.size)
+        return places
+
+    def dense(
+        self, rows: Array, columns: Array | None = None, threads: int = 1, dtype: Any = np.float64
+    ) -> Array:
+        """X[rows][:, columns] as a new array. `columns` ascend."""
+        columns = np.arange(self.shape[1]) if columns is None else columns
+        out = np.empty((rows.size, columns.size), dtype)
+        n_blocks = self.n_blocks(threads, 8 * out.size)
+        gram.take_rows(n_blocks, self.view, rows, columns, self.places(columns), out)
+        return out
+
+    def predict(
+        self,
+        link: int,
+        coef: Array,
+        intercept: Array,
+        offset: Array = ABSENT,
+        threads: int = 1,
+        rows: tuple[int, int] | None = None,
+    ) -> Array:
+        """A link of kernels.losses applied to the scores, as (scores, rows)."""
+        n_scores = intercept.size
+        work = self.work(n_scores)
+        n_blocks = self.n_blocks(threads, work)
+        scratch, laid_out = self.scratch(n_blocks, n_scores), frozen(self.for_kernel(coef))
+        first, last = rows or (0, self.shape[0])
+        out = np.empty((2 if link == BOTH else n_scores, last - first))
+        for start, stop in [(first, last)] if rows or work < _CALL_WORK else self.slabs(work):
+            passes.predict(
+                n_blocks, self.view, link, offset, start, stop, laid_out, frozen(intercept),
+                scratch, out, first,
+            )  # fmt: skip
+            if sum(scratch[:, 0, 0].tolist()) * 0 != 0:
+                self.explain_nonfinite()
+        return out
+
+    def explain_nonfinite(self, first_row: int = 0) -> None:
+        """Raise a ValueError that says where X has a NaN or an infinity, if it has one."""
+        if found := self.first_nonfinite():
+            row, column, value = found
+            name = column if self.names is None else repr(self.names[column])
+            raise ValueError(
+                f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {first_row + row}, "
+                f"column {name} (counting from 0). Drop that row or fill the value in, for "
+                "example with sklearn.impute.SimpleImputer."
+            )

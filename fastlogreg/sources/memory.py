@@ -1,0 +1,250 @@
+"""Rows in memory: the source that runs the kernels. Other sources are made of these."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastlogreg.kernels import gram, passes
+from fastlogreg.kernels.jit import ABSENT, Array, frozen
+from fastlogreg.kernels.losses import SCORE
+from fastlogreg.losses import Loss
+from fastlogreg.sources.base import PROBE_ROWS, Frame, Moments, Rarity, Source, Tally
+from fastlogreg.sources.dense import RowMajor
+from fastlogreg.sources.matrix import Matrix
+
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples scatter evenly, and follow no period
+_PROBE_AT = np.arange(1, PROBE_ROWS + 1) * _GOLDEN % 1
+_ROW_WEIGHTS = 1 << 20  # curvature weights held at a time
+_GRAM_TILE_VALUES = 24_000  # within the second-level cache
+_REGARDLESS = 0.25  # of a thinned Gram matrix's rows, the part drawn whatever their curvature
+_EVEN_CLASSES = 0.25  # of a sample, the part that is shared equally among the classes
+_NO_BASIS = np.empty((0, 0))
+
+
+class MemorySource(Source):
+    """A `Matrix` with int32 class indices and, optionally, row weights and offsets."""
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        labels: Array,
+        totals: Array,
+        weights: Array = ABSENT,
+        offset: Array = ABSENT,
+        threads: int = 1,
+    ) -> None:
+        self.labels, self.weights, self.offset = frozen(labels), frozen(weights), frozen(offset)
+        self.totals, self.threads, self.has_offset = totals, threads, bool(offset.size)
+        self.tally = Tally()
+        self.known_finite = False
+        self._set_matrix(matrix)
+
+    def _set_matrix(self, matrix: Matrix) -> None:
+        self.matrix, self.n_entries, self.sparse = matrix, matrix.n_entries, matrix.sparse
+        self.n_rows, self.n_features = matrix.shape
+        self._rarities: tuple[Rarity, Array] | None = None
+
+    def reweighted(self, weights: Array, labels: Array | None = None) -> "MemorySource":
+        """The same rows with other weights and, if given, other class indices."""
+        other = copy.copy(self)
+        other.weights, other.labels = (
+            frozen(weights),
+            frozen(self.labels if labels is None else labels),
+        )
+        other.totals = np.bincount(other.labels, weights)
+        return other
+
+    def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
+        return job(self, *arguments)
+
+    def local(self) -> "MemorySource":
+        return self
+
+    def explain_nonfinite(self) -> None:
+        self.matrix.explain_nonfinite()
+
+    def check_finite(self) -> None:
+        """Look for NaN once, after which passes skip the rows that have no weight."""
+        self.predict(SCORE, np.zeros((self.n_features, 1)), np.zeros(1))
+        self.known_finite = True
+
+    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
+        self.tally.passes += 1
+        matrix = self.matrix
+        work, laid_out = matrix.work(loss.n_scores), matrix.for_kernel(coef)
+        # Each block has a gradient of its own to clear and add, which its rows must repay.
+        n_blocks = matrix.n_blocks(min(self.threads, 1 + work // (8 * coef.size + 1)), work)
+        scratch = matrix.scratch(n_blocks, loss.n_scores)
+        gradients = np.zeros((n_blocks, *laid_out.shape))
+        totals = np.zeros((n_blocks, intercept.size + 16))  # no two blocks in one cache line
+        for start, stop in matrix.slabs(work):
+            passes.evaluate(
+                n_blocks, matrix.view, loss.tile, self.labels, self.weights, self.offset,
+                self.known_finite, start, stop, laid_out, intercept, scratch, gradients, totals,
+            )  # fmt: skip
+        gradient, total = gradients[0], totals[0]
+        for block in range(1, n_blocks):
+            gradient += gradients[block]
+            total += totals[block]
+        value = float(total[intercept.size])
+        return value, gradient if self.sparse else gradient.T, total[: intercept.size]
+
+    def predict(
+        self, link: int, coef: Array, intercept: Array, rows: tuple[int, int] | None = None
+    ) -> Array:
+        """A link of kernels.losses on the scores of a range of rows, as (scores, rows)."""
+        self.tally.passes += rows is None or rows[1] == self.n_rows
+        return self.matrix.predict(link, coef, intercept, self.offset, self.threads, rows)
+
+    def curvatures(
+        self, loss: Loss, coef: Array, intercept: Array, coupled: bool, start: int, stop: int
+    ) -> Array:
+        """The weights of a range of rows in each of the loss's Gram matrices."""
+        uniform = not (self.has_offset or coef.any())  # then the first row speaks for all
+
+        def predict(link: int, shift: Array) -> Array:
+            if uniform:
+                return np.repeat(
+                    self.matrix.predict(link, coef, shift, rows=(0, 1)), stop - start, 1
+                )
+            return self.matrix.predict(link, coef, shift, self.offset, self.threads, (start, stop))
+
+        weights = loss.curvatures(predict, intercept, self.labels[start:stop], coupled)
+        if self.weights.size:
+            weights *= self.weights[start:stop]
+        return weights
+
+    def curved(self, loss: Loss, coef: Array, intercept: Array) -> tuple["MemorySource", Array]:
+        """The rows weighted by their curvature over all intercepts, and each intercept's total."""
+        self.tally.passes += self.has_offset or bool(coef.any())
+        by_row, totals = np.empty(self.n_rows), np.zeros(intercept.size)
+        longest = _ROW_WEIGHTS // intercept.size + 1
+        for start, stop in self.matrix.slabs(self.matrix.work(loss.n_scores), longest):
+            weights = self.curvatures(loss, coef, intercept, False, start, stop)
+            by_row[start:stop] = weights.sum(axis=0)
+            totals += weights.sum(axis=1)
+        by_row += 1e-200 * (self.weights > 0 if self.weights.size else 1)  # no row drops out
+        return self.reweighted(by_row), totals + 1e-200
+
+    def grams(
+        self,
+        loss: Loss,
+        coef: Array,
+        intercept: Array,
+        frame: Frame,
+        coupled: bool = True,
+        fraction: float = 1.0,
+        rarity: Rarity | None = None,
+    ) -> Array:
+        self.tally.passes += 1
+        matrix, n_grams, width = self.matrix, loss.n_grams(coupled), frame.columns.size + 1
+        work = n_grams * self.n_rows * (fraction * width * (width + 24) / 2 + 8)
+        n_blocks = matrix.n_blocks(self.threads, work)
+        padded = (width + 2) // gram.PANEL * gram.PANEL + gram.PANEL
+        n_parts = (
+            1 if n_grams >= 3 * n_blocks else min(n_blocks, 1 + (1 << 22) // (n_grams * padded**2))
+        )
+        grams = np.zeros((n_grams, n_parts, padded, padded))
+        tile = min(max(_GRAM_TILE_VALUES // padded, 48), 128, self.n_rows)
+        buffers = (
+            np.empty((n_blocks, tile), np.intp),
+            np.empty((n_blocks, tile)),
+            np.zeros((n_blocks, 1 + (frame.basis is not None), tile, padded + 8)),
+        )
+        basis = _NO_BASIS if frame.basis is None else np.ascontiguousarray(frame.basis)
+        places, rates = matrix.places(frame.columns), np.zeros((n_grams, 2))
+        longest = _ROW_WEIGHTS // n_grams + 1
+        for start, stop in matrix.slabs(work + matrix.work(loss.n_scores), longest):
+            weights = self.curvatures(loss, coef, intercept, coupled, start, stop)
+            rare = ABSENT
+            if fraction < 1:
+                rare = (
+                    np.ones(stop - start) if rarity is None else self.rarities(rarity)[start:stop]
+                )
+                kept = fraction * (stop - start)
+                rates[:, 0] = (1 - _REGARDLESS) * kept / (weights @ rare + 1e-200)
+                rates[:, 1] = _REGARDLESS * fraction
+            gram.add_grams(
+                n_blocks, matrix.view, start, weights, frozen(rare), rates, frame.columns, places,
+                frame.centre, basis, *buffers, grams,
+            )  # fmt: skip
+        return gram.mirrored(grams, width)
+
+    def moments(self, centre: Array) -> Moments:
+        self.tally.passes += 1
+        n_blocks = self.matrix.n_blocks(self.threads, self.matrix.work())
+        parts, scratch = np.zeros((n_blocks, 4, self.n_features)), np.empty((n_blocks, 1024))
+        passes.moments(
+            n_blocks, self.matrix.view, self.n_rows, self.weights, centre, scratch, parts
+        )
+        weight = float(self.weights.sum()) if self.weights.size else float(self.n_rows)
+        (sums, squares, _, stored), reach = parts.sum(axis=0), parts[:, 2].max(axis=0)
+        if self.sparse:
+            off = np.flatnonzero(centre)
+            zeros = np.where(stored[off] < weight * (1 - 1e-11), weight - stored[off], 0.0)
+            sums[off] -= zeros * centre[off]
+            squares[off] += zeros * centre[off] ** 2
+            reach[off] = np.maximum(reach[off], np.abs(centre[off]) * (zeros > 0))
+        if not np.isfinite(squares).all():
+            self.explain_nonfinite()
+            raise ValueError(
+                f"X has values too large to square (above about 1e150) in column "
+                f"{np.argmin(np.isfinite(squares))}. Rescale that column."
+            )
+        return Moments(weight, sums, squares, reach)
+
+    def rarities(self, rarity: Rarity) -> Array:
+        """Each row's rarity, which is kept for the next call."""
+        if self._rarities is None or self._rarities[0] is not rarity:
+            self.tally.passes += 1
+            centre, scale, base = rarity
+            each = np.full(self.n_rows, base + (scale @ centre**2 if self.sparse else 0.0))
+            n_blocks = self.matrix.n_blocks(self.threads, self.matrix.work())
+            passes.distances(n_blocks, self.matrix.view, 1024, centre, scale, each)
+            self._rarities = rarity, np.clip(each, base, self.n_rows, out=each)
+        return self._rarities[1]
+
+    def probe(self) -> tuple[Array, Array]:
+        rows = (_PROBE_AT * self.n_rows).astype(np.intp)
+        if self.weights.size and not self.weights[rows].all():
+            used = np.flatnonzero(self.weights)
+            rows = used[(_PROBE_AT * used.size).astype(np.intp)]
+        columns = self.matrix.used_columns(rows)
+        return columns, self.matrix.dense(rows, columns)
+
+    def sample(self, n_rows: int, rarity: Rarity | None = None) -> "MemorySource":
+        present, extra = self.totals > 0, ABSENT
+        if rarity is not None:
+            n_rows, rare = n_rows // 2, self.rarities(rarity)
+            extra = rare * (n_rows / rare.sum())
+        even = _EVEN_CLASSES / present.sum() / np.where(present, self.totals, 1)
+        rates = n_rows * ((1 - _EVEN_CLASSES) / self.totals.sum() + even)
+        if self.weights.size:  # so that a few huge weights do not crowd out every other row
+            extra = (extra if extra.size else 0.0) + np.full(
+                self.n_rows, 0.1 * n_rows / self.n_rows
+            )
+        rows, weights = np.empty(3 * n_rows + 16, np.intp), np.empty(3 * n_rows + 16)
+        count = gram.pick_rows(self.labels, rates, self.weights, frozen(extra), rows, weights)
+        return self.take(rows[:count], weights[:count])
+
+    def take(self, rows: Array, weights: Array | None = None) -> "MemorySource":
+        """A copy of some rows, with their own weights or with these."""
+        if weights is None:
+            weights = self.weights[rows] if self.weights.size else np.ones(rows.size)
+        labels, offset = self.labels[rows], self.offset[rows] if self.has_offset else ABSENT
+        totals = np.bincount(labels, weights, self.totals.size)
+        matrix = self.matrix.take(rows, self.threads)
+        return MemorySource(matrix, labels, totals, weights, offset, self.threads)
+
+    def columns(self, index: Array) -> "MemorySource | None":
+        empty = RowMajor(np.empty((self.n_rows, 0)))
+        matrix = self.matrix.columns(index, self.threads) if index.size else empty
+        if matrix is None:
+            return None
+        other = copy.copy(self)
+        other._set_matrix(matrix)
+        if not index.size:
+            other.tally = Tally()
+        return other

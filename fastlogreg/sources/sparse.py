@@ -1,0 +1,101 @@
+"""Sparse X, as checked CSR. The caller's arrays are read, never sorted or changed."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg.kernels import lasso, storage
+from fastlogreg.kernels.jit import Array, frozen
+from fastlogreg.sources.matrix import Matrix
+
+
+def _unsigned(indices: Array) -> Array:
+    return indices.view(f"u{indices.itemsize}")
+
+
+def _malformed(X: Any, fault: str) -> ValueError:
+    return ValueError(f"X is a malformed {X.format.upper()} matrix: {fault}. Build it again.")
+
+
+def _check_indices(X: Any, indices: Array, limit: int) -> None:
+    if indices.dtype.kind not in "iu" or (indices.size and _unsigned(indices).max() >= limit):
+        raise _malformed(X, f"it has an index that is not a whole number from 0 to {limit - 1}")
+
+
+def _check(X: Any) -> None:
+    """SciPy lets its arrays be set to anything, and neither it nor a kernel checks them."""
+    if X.format == "coo":
+        for indices, limit in zip((X.row, X.col), X.shape, strict=True):
+            _check_indices(X, indices, limit)
+    elif X.format == "bsr":
+        X.copy().check_format(full_check=True)
+    elif X.format in ("csr", "csc"):
+        n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
+        indptr = X.indptr
+        if indptr.shape != (n_lines + 1,) or indptr.dtype.kind not in "iu":
+            raise _malformed(X, f"indptr is not {n_lines + 1} whole numbers")
+        if indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+            raise _malformed(X, "indptr does not rise from 0")
+        if X.data.ndim != 1 or X.indices.ndim != 1 or indptr[-1] > min(X.data.size, X.indices.size):
+            raise _malformed(X, "indptr points past the end of data or indices")
+        _check_indices(X, X.indices[: indptr[-1]], limit)
+
+
+class Compressed(Matrix):
+    """CSR, with float values and with indices of one type that are known to be in range."""
+
+    sparse = True
+
+    def __init__(self, data: Array, indices: Array, indptr: Array, n_columns: int) -> None:
+        self.shape, self.dtype, self.n_entries = (indptr.size - 1, n_columns), data.dtype, data.size
+        self._arrays = data, indices, indptr
+        self.view = storage.Compressed(*map(frozen, (data, _unsigned(indices), _unsigned(indptr))))
+
+    @classmethod
+    def of(cls, X: Any) -> "Compressed":
+        """Any SciPy sparse matrix or array. Only what the kernels cannot read is converted."""
+        _check(X)
+        X = X.tocsr()
+        size = X.indptr[-1]
+        wide = max(X.indices.itemsize, X.indptr.itemsize) > 4 or X.indptr.dtype.kind == "u"
+        index = np.int64 if wide else np.int32
+        return cls(
+            np.ascontiguousarray(
+                X.data[:size], np.float32 if X.dtype == np.float32 else np.float64
+            ),
+            np.ascontiguousarray(X.indices[:size], index),
+            np.ascontiguousarray(X.indptr, index),
+            X.shape[1],
+        )
+
+    def tile_rows(self, n_scores: int) -> int:
+        return 64
+
+    def take(self, rows: Array, threads: int) -> Matrix:
+        part = sp.csr_array(self._arrays, shape=self.shape)[rows]
+        index = self._arrays[1].dtype
+        indices, indptr = (each.astype(index, copy=False) for each in (part.indices, part.indptr))
+        return Compressed(part.data, indices, indptr, self.shape[1])
+
+    def columns(self, index: Array, threads: int) -> Matrix | None:
+        places, n_blocks = self.places(index), self.n_blocks(threads, self.work())
+        indptr = np.zeros(self.shape[0] + 1, self._arrays[2].dtype)
+        lasso.count_kept(n_blocks, self.view, places, indptr[1:])
+        size = int(np.cumsum(indptr, out=indptr)[-1])
+        if not self.may_copy(size):
+            return None
+        data, indices = np.empty(size, self.dtype), np.empty(size, indptr.dtype)
+        lasso.copy_kept(n_blocks, self.view, places, indptr, data, indices)
+        return Compressed(data, indices, indptr, index.size)
+
+    def used_columns(self, rows: Array) -> Array:
+        _, indices, indptr = self._arrays
+        used = [indices[indptr[row] : indptr[row + 1]] for row in rows]
+        return np.unique(np.concatenate(used)).astype(np.intp)
+
+    def first_nonfinite(self) -> tuple[int, int, float] | None:
+        data, indices, indptr = self._arrays
+        for entry in np.flatnonzero(~np.isfinite(data))[:1]:
+            return int(np.searchsorted(indptr, entry, "right")) - 1, indices[entry], data[entry]
+        return None
