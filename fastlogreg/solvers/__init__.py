@@ -1,0 +1,1 @@
+"""Minimisers of an `Objective`. None of them sees X."""

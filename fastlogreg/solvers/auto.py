@@ -1,0 +1,109 @@
+"""`solver="auto"`: start from a sample's answer, and under L1 work on the columns that matter."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.objective import Objective, Penalty, Point
+from fastlogreg.solvers.driver import descend
+from fastlogreg.solvers.proximal import pressure, strongest
+from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
+
+_SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
+_SAMPLE_STEPS = 40
+_WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
+_FIRST_COLUMNS = 100
+_GROWTH = 3  # a working set is at most this many times the columns in use
+_ROUGH_GAP = 1e-3  # of F, while the working set is still changing
+
+
+def null_model(objective: Objective) -> tuple[Array, float]:
+    """The best parameters that have no slopes, and F there."""
+    params, value = objective.null
+    if not objective.source.has_offset:
+        return params, value
+    bare = objective.on_columns(np.arange(0))
+    assert bare is not None  # no columns take no memory
+    start = bare.evaluate(bare.null[0])
+    if not bare.size:
+        return params, start.value
+    result = descend(bare, start, Goal(DEFAULT_TOL, 200, start.value))
+    return np.concatenate([params[: objective.n_coef], result.params]), result.history[-1]
+
+
+def _sample_start(objective: Objective, null: Array, null_value: float) -> Point:
+    sample = objective.survey.sample
+    if sample is not None and objective.n_coef:
+        # Its rows are weighted up; so is the penalty, or a rare column would be overfitted.
+        boost = objective.source.n_rows / sample.n_rows
+        ridge, l1 = objective.penalty
+        small = objective.on_rows(sample, Penalty(ridge * boost, l1 * boost**0.5))
+        rough = _SAMPLE_GAP * objective.source.n_features / sample.n_rows
+        params = minimise(small, DEFAULT_TOL, _SAMPLE_STEPS, rough=rough).params
+        # A start that is far worse than its sample thought has met rows of another kind.
+        point = objective.evaluate(params)
+        if point.value < null_value * (1 + 2 * objective.size / sample.n_rows):
+            return point
+    return objective.evaluate(null)
+
+
+def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
+    """Solve on a set of columns, check the rest with one pass, and repeat."""
+    history, columns, result, rough = [point.value], np.arange(0), None, True
+    while True:
+        pressures = pressure(objective, point)
+        wanting = pressures > 1
+        used, n_wanting = int(np.isinf(pressures).sum()), int(wanting.sum())
+        wanting[columns] = False
+        left = goal.max_iter + 1 - len(history)
+        if result is not None and (not left or not (rough or wanting.any())):
+            done = result.converged and not (rough or wanting.any())
+            return Result(point.params, history, done, result.gap)
+        count = min(n_wanting + n_wanting // 4 + 20, max(_GROWTH * used, _FIRST_COLUMNS))
+        if result is not None and not rough:  # never shrink again, so that this ends
+            pressures[columns], count = np.inf, columns.size + int(wanting.sum()) + 10
+        columns = strongest(pressures, count)
+        rough = rough and n_wanting > 1.2 * used + 10 and len(history) < goal.max_iter // 2
+        narrow = objective.on_columns(columns) if 2 * count < pressures.size else None
+        if narrow is None:
+            result = descend(objective, point, replace(goal, max_iter=left))
+            return replace(result, history=history + result.history[1:])
+        at = objective.positions(columns)
+        start = narrow.penalised(point.params[at], point.loss, point.loss_gradient[at])
+        part = replace(goal, max_iter=left, rough=max(goal.rough, _ROUGH_GAP * rough))
+        result = descend(narrow, start, part)
+        history += result.history[1:]
+        if result.n_iter:
+            params = np.zeros(objective.size)
+            params[at] = result.params
+            point = objective.evaluate(params)
+        elif rough:
+            rough, result = False, None
+
+
+def minimise(
+    objective: Objective,
+    tol: float,
+    max_iter: int,
+    start: Array | None = None,
+    rough: float = 0.0,
+    watch: Callable[[float], None] | None = None,
+) -> Result:
+    """Reach the optimum to the accuracy promised, from `start` if that beats the intercepts."""
+    null, null_value = null_model(objective)
+    goal = Goal(tol, max_iter, null_value, rough, watch)
+    if not objective.size:
+        return Result(null, [null_value], True, 0.0)
+    if start is not None and objective.loss.couples_classes and not objective.has_l1:
+        by_class = start.reshape(-1, objective.loss.n_scores)
+        shifts = by_class.mean(axis=1, keepdims=True)  # steps never change these
+        if (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any():
+            start = (by_class - shifts).ravel()
+    point = None if start is None else objective.evaluate(start)
+    if point is None or not point.value <= null_value:
+        point = _sample_start(objective, null, null_value)
+    if objective.has_l1 and objective.source.n_features >= _WIDE:
+        return _working_sets(objective, point, goal)
+    return descend(objective, point, goal)

@@ -1,0 +1,188 @@
+"""Hessians on a budget: which rows to form them from, and how to solve with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.objective import Objective, Point
+from fastlogreg.sources import Source
+
+MAX_VALUES = 1500**2  # in a Hessian; with its Gram matrices and factor, that stays under 64 MB
+_FEWEST_ROWS = 8  # a column, in a Gram matrix that is worth factoring
+_ENOUGH_ROWS = 1500  # a column: more would not save an iteration
+_WEAK_PIVOT = 1e-11  # below this, rounding in the Gram matrix may hide real curvature
+_JITTER = 1e-14  # of the diagonal, added so that a singular Hessian still factors
+_LONGEST_MOVE = 100  # in score, for a column whose rows have lost all curvature
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to form a Hessian on some columns, and its cost."""
+
+    source: Source
+    columns: Array
+    coupled: bool  # False leaves out the curvature between softmax classes
+    fraction: float
+    cost: float
+    exact: bool
+
+    def grams(self, objective: Objective, params: Array, basis: Array | None = None) -> Array:
+        rarity = objective.survey.rarity if self.fraction < 1 else None
+        frame, (coef, intercept) = objective.frame(self.columns, basis), objective.unpack(params)
+        return self.source.grams(
+            objective.loss, coef, intercept, frame, self.coupled, self.fraction, rarity
+        )
+
+
+def plan(
+    objective: Objective, source: Source, columns: Array, allowance: float, coupled: bool = True
+) -> Plan | None:
+    """The best Hessian from `source` that costs at most `allowance`, if any is worth having."""
+    loss, width = objective.loss, columns.size + 1
+    joint = coupled and loss.couples_classes
+    n_blocks, size = (1, width * loss.n_scores) if joint else (loss.n_scores, width)
+    n_grams = loss.n_grams(coupled)
+    if max(n_blocks * size**2, n_grams * (width + 16) ** 2 / 2) > MAX_VALUES:
+        return None
+    scoring = objective.pass_cost * source.n_rows / objective.source.n_rows * 0.6
+    fixed = scoring + n_grams * source.n_rows * 60 + n_blocks * size**2 * (size / 2 + 150)
+    per_row = n_grams * width * (0.65 * width + 30)
+    rows = (allowance - fixed) / per_row
+    if rows < min(source.n_rows, _FEWEST_ROWS * width / (loss.n_scores / 2 if joint else 1)):
+        return None
+    if source is not objective.source:
+        rows = min(rows, _ENOUGH_ROWS * width)
+    fraction = 1.0 if rows > 0.7 * source.n_rows else rows / source.n_rows
+    exact = fraction == 1 and source is objective.source and joint == loss.couples_classes
+    return Plan(
+        source, columns, coupled, fraction, fixed + fraction * source.n_rows * per_row, exact
+    )
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Gram matrices as formed at `params`."""
+
+    plan: Plan
+    params: Array
+    grams: Array
+
+
+def floors(objective: Objective, point: Point, columns: Array) -> Array:
+    """The least curvature to assume for each parameter; infinite for one that must not move."""
+    reach, at = objective.survey.moments.reach, objective.positions(columns)
+    scale = np.where(objective.typical > 0, objective.typical, reach)
+    least = np.abs(point.gradient[at]) * objective.per_param(scale, 1.0)[at] / _LONGEST_MOVE
+    # A constant column's gradient is rounding error, which a weak penalty would magnify.
+    least[(objective.per_param(reach, 1.0)[at] == 0) & (point.params[at] == 0)] = np.inf
+    return least + 1e-290
+
+
+def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Array, float]:
+    """Scale to a unit diagonal and factor, in place: the scales, the factor, its least pivot."""
+    diagonal = np.einsum("ii->i", hessian)
+    scale = 1 / np.sqrt(np.maximum(diagonal, least))
+    hessian *= scale
+    hessian *= scale[:, None]
+    jitter = _JITTER
+    while True:
+        diagonal[:] = 1 + jitter
+        factor, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
+        if not failed:
+            return scale, factor, float(diagonal.min()) ** 2
+        if jitter > 1:
+            raise ValueError("The curvature overflowed. Rescale X or the weights.")
+        below = np.tril(hessian, -1)  # LAPACK left this triangle alone
+        np.add(below, below.T, out=hessian)
+        jitter *= 30
+
+
+def solve(factored: tuple[Array, Array, float], vector: Array) -> Array:
+    scale, factor, _ = factored
+    return scale * dpotrs(factor, scale * vector, lower=True)[0]
+
+
+class Factored:
+    """A preconditioner: the factored Hessian, whole or a block a class."""
+
+    def __init__(self, objective: Objective, point: Point, curvature: Curvature) -> None:
+        self._objective, self._plan, self._basis = objective, curvature.plan, None
+        loss, plan = objective.loss, curvature.plan
+        self.whole = plan.coupled or not loss.couples_classes
+        least = floors(objective, point, plan.columns)
+        self._factor(curvature.params, curvature.grams, np.diag(objective.penalty.ridge), least)
+        if min(pivot for *_, pivot in self._blocks) < _WEAK_PIVOT:
+            self._change_basis(curvature, np.isinf(objective.coef(least)).all(axis=1))
+
+    def _factor(self, params: Array, grams: Array, ridge: Array, least: Array) -> None:
+        objective, n = self._objective, self._objective.loss.n_scores
+        hessians, d = objective.hessians(params, grams, self._plan.coupled), len(ridge)
+        if len(hessians) == n:
+            hessians[:, :d, :d] += ridge
+        else:
+            # Shifting every class alike changes no probability. Steps are kept clear of such
+            # shifts, so the penalty there is swapped for a term that keeps the matrix regular.
+            square = hessians.reshape(-1, n, hessians.shape[1] // n, n)
+            across = np.eye(n) - 1 / n
+            for k in range(n):
+                square[:d, k, :d] += ridge[:, :, None] * across[k]
+            own = np.einsum("jkjl->jkl", square)
+            diagonal = np.einsum("jkk->jk", own)
+            own += diagonal[:, :, None] * (diagonal / (diagonal.sum(1)[:, None] + 1e-300))[:, None]
+        floor = least.reshape(-1, len(hessians)).T
+        self._blocks = [factorise(*pair) for pair in zip(hessians, floor, strict=True)]
+
+    def _change_basis(self, curvature: Curvature, fixed: Array) -> None:
+        """Form the Hessian again on whitened columns, which resolves near collinearity to 1e-11.
+
+        Directions that are collinear even so get just enough curvature to damp rounding error.
+        """
+        objective, gram = self._objective, curvature.grams.mean(axis=0)
+        ridge, weight = objective.penalty.ridge, gram[-1, -1] + 1e-300
+        mean = gram[-1, :-1] / weight * objective.fit_intercept
+        covariance = gram[:-1, :-1] - weight * np.outer(mean, mean)
+        variance = np.maximum(np.diag(covariance), 1e-13 * np.diag(gram)[:-1])
+        live = ~fixed & (variance + ridge > 1e-280)
+        scale = live / np.sqrt(variance + ridge + ~live)
+        correlation = (covariance + np.diag(ridge)) * scale * scale[:, None] + np.diag(~live)
+        values, vectors = np.linalg.eigh(correlation)
+        weak = np.flatnonzero(values < 100 * _WEAK_PIVOT)
+        if not weak.size or (~live & ~fixed).any():
+            return
+        turn = scale[:, None] * vectors / np.sqrt(np.maximum(values, _WEAK_PIVOT))
+        basis = np.eye(len(gram))
+        basis[:-1, :-1], basis[-1, :-1] = turn, -mean @ turn
+        grams = self._plan.grams(objective, curvature.params, basis)
+        spin = np.eye(len(gram))
+        found, spin[np.ix_(weak, weak)] = np.linalg.eigh(grams.mean(axis=0)[np.ix_(weak, weak)])
+        self._basis, grams = basis @ spin, spin.T @ grams @ spin
+        turn = self._basis[:-1, :-1]
+        far, squares = weight * objective.centre**2, turn[:, weak] ** 2
+        collinear = found < (1e-22 * variance + 1e-29 * far) @ squares + 1e-14 * found.max()
+        damping = np.zeros(len(turn))
+        damping[weak] = collinear * ((1e-11 * variance + 1e-21 * far) @ squares)
+        penalty = (turn.T * ridge) @ turn + np.diag(damping)
+        self._factor(curvature.params, grams, penalty, np.full(objective.size, 1e-30))
+
+    def solve(self, gradient: Array) -> Array:
+        objective, basis = self._objective, self._basis
+        if basis is not None:
+            coef, slopes = objective.coef(gradient), gradient[objective.n_coef :]
+            pull = slopes if slopes.size == coef.shape[1] else slopes.sum(keepdims=True)
+            turned = basis[:-1, :-1].T @ coef + basis[-1, :-1, None] * pull
+            gradient = np.concatenate([turned.ravel(), slopes])
+        if len(self._blocks) == 1:
+            step = solve(self._blocks[0], gradient)
+        else:
+            parts = gradient.reshape(-1, len(self._blocks)).T
+            step = np.array(list(map(solve, self._blocks, parts))).T.ravel()
+        if basis is not None:
+            coef = objective.coef(step)
+            step[objective.n_coef :] += (basis[-1, :-1] @ coef)[: objective.size - objective.n_coef]
+            coef[:] = basis[:-1, :-1] @ coef
+        if objective.loss.couples_classes:
+            by_class = step.reshape(-1, objective.loss.n_scores)
+            by_class -= by_class.mean(axis=1, keepdims=True)
+        return step
