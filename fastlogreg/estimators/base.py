@@ -1,0 +1,147 @@
+"""What every fitted model does: predict, and keep scikit-learn's contract."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import log_expit, log_softmax, logit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import validate_data
+
+from fastlogreg.estimators.options import check_option
+from fastlogreg.kernels import losses as links
+from fastlogreg.kernels.jit import ABSENT, Array
+from fastlogreg.kernels.threads import thread_count
+from fastlogreg.sources import as_matrix
+from fastlogreg.sources.convert import per_row
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    """Predictions from `coef_`, `intercept_`, `classes_` and `multi_class_`."""
+
+    coef_: Array
+    intercept_: Array
+    classes_: Array
+    n_iter_: Array
+    converged_: bool
+    n_passes_: int
+    cost_history_: Array
+    multi_class_: str
+    n_features_in_: int
+    n_jobs: int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _adopt(self, X: Any, fitted: dict[str, Any]) -> None:
+        """Replace all fitted state at once, so that a failed fit leaves the old model whole."""
+        if type(X) is not np.ndarray:
+            names = BaseEstimator()
+            validate_data(names, X, skip_check_array=True)
+            fitted = {**vars(names), **fitted}
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        vars(self).update(fitted)
+
+    def _check_fitted(self) -> None:
+        if "coef_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _weights(self) -> tuple[Array, Array]:
+        """The (features, scores) coefficients and the intercepts, whose shapes agree."""
+        coef = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_  # type: ignore[attr-defined]
+        coef, intercept = (
+            np.asarray(coef, np.float64),
+            np.array(self.intercept_, np.float64, ndmin=1),
+        )
+        if coef.ndim != 2 or intercept.shape != (len(coef),) or not len(coef):
+            raise ValueError(
+                f"coef_ has shape {coef.shape} and intercept_ {intercept.shape}; they must be "
+                "(classes, features) and (classes,). Fit or load the model again."
+            )
+        return coef.T, intercept
+
+    def _link(self, link: int, X: Any, offset: Any) -> Array:
+        """A link of kernels.losses on the scores of X, as (scores, rows)."""
+        self._check_fitted()
+        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        matrix, (coef, intercept) = as_matrix(X), self._weights()
+        if matrix.shape[1] != len(coef):
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{len(coef)} features as input."
+            )
+        if offset is None:
+            offset = ABSENT
+        else:
+            check_offset(intercept.size)
+            offset = per_row("offset", offset, matrix.shape[0])
+        return matrix.predict(link, coef, intercept, offset, thread_count(self.n_jobs))
+
+    def _one_vs_rest(self) -> bool:
+        return vars(self).get("multi_class_") == "ovr"
+
+    def _binary(self) -> bool:
+        return len(vars(self).get("classes_", ())) == 2
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """The scores: (rows,) for two classes, where it is the log odds, or (rows, classes)."""
+        scores = self._link(links.SCORE, X, offset)
+        return scores[0] if len(scores) == 1 else scores.T
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Probabilities, (rows, classes). Those of one-vs-rest are scaled to sum to 1."""
+        if self._one_vs_rest():
+            each = self._link(links.PROBABILITY, X, offset)
+            totals = each.sum(axis=0)
+            if totals.min() < 1e-290:
+                return np.exp(self.predict_log_proba(X, offset))
+            each /= totals
+            return each.T
+        return self._link(links.BOTH if self._binary() else links.SOFTMAX, X, offset).T
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """Their logarithms, which stay finite where a probability underflows."""
+        scores = self.decision_function(X, offset)
+        if scores.ndim == 1:
+            return log_expit(np.column_stack([-scores, scores]))
+        return log_softmax(log_expit(scores) if self._one_vs_rest() else scores, axis=1)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The likeliest class; of two, the second where its probability is above `threshold`."""
+        scores = self.decision_function(X, offset)
+        if scores.ndim == 2:
+            return self.classes_[scores.argmax(axis=1)]
+        threshold = vars(self).get("threshold", 0.5)
+        check_option("threshold", threshold)
+        return self.classes_.take(scores > logit(threshold))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy of `predict`."""
+        both = np.asarray(y), self.predict(X, offset)
+        if self.classes_.dtype.kind in "fO":  # labels such as 2.5, which the metric would refuse
+            right = both[0].reshape(both[1].shape) == both[1]
+            both = right, np.ones_like(right)
+        return float(accuracy_score(*both, sample_weight=sample_weight))
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        self._check_fitted()
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        self._check_fitted()
+        self.coef_ = self._weights()[0].T
+        return self
+
+
+def check_offset(n_scores: int) -> None:
+    if n_scores > 1:
+        raise ValueError(f"offset is for models of two classes; this one has {n_scores}.")

@@ -1,0 +1,102 @@
+"""`partial_fit`: stochastic gradient descent on one chunk of a stream."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+
+from fastlogreg.estimators import fitting
+from fastlogreg.estimators.data import class_multipliers, kept_classes
+from fastlogreg.estimators.options import strength
+from fastlogreg.kernels.jit import ABSENT, Array
+from fastlogreg.kernels.threads import thread_count
+from fastlogreg.labels import as_vector, check_classes, encode
+from fastlogreg.solvers.textbook import safe_rate, sgd_epoch
+from fastlogreg.sources import MemorySource, as_matrix
+from fastlogreg.sources.convert import check_length, per_row
+
+_STEADY_ROWS = 3_000  # after this many rows, the rate falls as one over their square root
+
+
+def _classes(model: Any, classes: Any) -> Array:
+    known = vars(model).get("classes_")
+    if classes is None:
+        if known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return known
+    given = encode(as_vector(classes)).classes
+    kept_classes(given, np.ones(len(given)), np.arange(len(given)))
+    if known is not None and not np.array_equal(known, given):
+        raise ValueError(f"classes={given} is not the same as on the last call: {known}.")
+    return given
+
+
+def _chunk(
+    model: Any, X: Any, y: Any, classes: Array, sample_weight: Any, offset: Any
+) -> MemorySource:
+    matrix, y = as_matrix(X), as_vector(y)
+    n_rows = matrix.shape[0]
+    check_length("y", (len(y),), n_rows)
+    seen, index, _ = encode(y)
+    check_classes(seen, n_rows)
+    places = pd.Index(classes).get_indexer(seen).astype(np.int32)
+    if places.min() < 0:
+        raise ValueError(f"y has labels that are not in classes: {seen[places < 0]}.")
+    index = places[index]
+    weights = per_row(
+        "sample_weight", 1 if sample_weight is None else sample_weight, n_rows, signed=False
+    )
+    if isinstance(model.class_weight, str):
+        raise ValueError("A stream's class totals are unknown: give class_weight as a dict.")
+    if model.class_weight is not None:
+        weights = weights * class_multipliers(model.class_weight, classes, ABSENT)[index]
+    if not weights.any():
+        raise ValueError("Every row has zero weight. Give some rows a weight above 0.")
+    totals = np.bincount(index, weights, len(classes))
+    offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
+    return MemorySource(matrix, index, totals, weights, offsets, thread_count(model.n_jobs))
+
+
+def learn_chunk(
+    model: Any, X: Any, y: Any, classes: Any, sample_weight: Any, offset: Any
+) -> dict[str, Any]:
+    """The model's fitted attributes after one more chunk."""
+    old, classes = vars(model), _classes(model, classes)
+    if "coef_" in old:
+        model.decision_function(X)  # raises if the columns have changed
+    source = _chunk(model, X, y, classes, sample_weight, offset)
+    loss, kind = fitting.choose_loss(model.multi_class, len(classes))
+    C, l1_ratio = strength(model.penalty, model.C, model.l1_ratio)
+    objective = fitting.make_objective(model, source, loss, C, l1_ratio).uncentred()
+    if objective.has_l1:
+        raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
+    params = objective.pack(*model._weights()) if "coef_" in old else np.zeros(objective.size)
+    history = list(old.get("cost_history_", ()))
+    weight, rows = float(source.totals.sum()), old.get("rows_seen_", 0)
+    total = old.get("weight_seen_", 0.0) + weight
+    rate = model.learning_rate
+    if isinstance(rate, str):
+        rate = min(safe_rate(objective), old.get("learning_rate_", np.inf))
+    # A chunk smaller than a mini-batch takes a smaller step, or its noise would swamp the model.
+    damped = rate * min(1, source.n_rows / 32) / np.sqrt(1 + rows / _STEADY_ROWS)
+    params = sgd_epoch(objective, params, damped, total, check_random_state(model.random_state))
+    point = objective.evaluate(params)
+    if not np.isfinite(point.value):
+        raise ValueError(f"Gradient descent diverges at learning_rate={rate:g}. Lower the rate.")
+    history.append(point.loss / weight + (point.value - point.loss) / total)
+    coef, intercept = fitting.own_units(objective, params)
+    return {
+        "coef_": coef,
+        "intercept_": intercept,
+        "classes_": classes,
+        "multi_class_": kind,
+        "n_features_in_": source.n_features,
+        "n_iter_": np.array([len(history)], np.int32),
+        "n_passes_": source.tally.passes,
+        "converged_": False,
+        "cost_history_": np.array(history),
+        "learning_rate_": float(rate),
+        "rows_seen_": rows + source.n_rows,
+        "weight_seen_": total,
+    }

@@ -1,0 +1,37 @@
+"""Compiling the kernels ahead of time, for container images."""
+
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg import functions
+from fastlogreg.estimators.logistic import LogisticRegression
+from fastlogreg.estimators.ordinal import OrdinalLogisticRegression
+from fastlogreg.kernels import cache
+from fastlogreg.kernels.jit import compiling_twins
+
+
+def warmup() -> Path | None:
+    """Compile the kernels for every loss on float64 and float32, C, Fortran and sparse input.
+
+    Returns the folder that holds them, or None if none can be written.
+    """
+    random = np.random.default_rng(0)
+    tall, wide = random.normal(size=(60, 4)), random.normal(size=(60, 2_000))
+    y = np.arange(60) % 3
+    layouts = np.ascontiguousarray, np.asfortranarray, sp.csr_array
+    with compiling_twins():
+        for layout, dtype in product(layouts, (np.float64, np.float32)):
+            for X in (layout(tall.astype(dtype)), layout(wide.astype(dtype))):
+                for labels, l1_ratio in product((y == 0, y), (0, 1)):
+                    LogisticRegression(l1_ratio=l1_ratio).fit(X, labels).predict_proba(X)
+                OrdinalLogisticRegression(C=1).fit(X, y)
+            functions.train_ovr(X, y, 0.1, 1)
+            uneven = layout(random.lognormal(sigma=3, size=(200_000, 4)).astype(dtype))
+            LogisticRegression(l1_ratio=0).fit(uneven, np.arange(200_000) % 2)
+        for dtype in (np.int16, np.int32):  # labels have a kernel for each width
+            LogisticRegression().fit(tall, y.astype(dtype))
+        functions.sigmoid(tall)
+    return next((folder for folder in cache.folders() if any(folder.glob("*"))), None)
