@@ -15,6 +15,8 @@ import fastlogreg
 from fastlogreg import reference
 from fastlogreg.benchmark.peers import SKLEARN
 from fastlogreg.benchmark.problem import FOLDS, GRID, Problem, Solution, solution_of
+from fastlogreg.estimators.data import training_data
+from fastlogreg.losses import Loss
 
 OURS = "fastlogreg"
 TIGHT_TOL = 1e-7  # Our promise at this tolerance is a thousandth of the gap that counts.
@@ -116,6 +118,7 @@ def one_pass(problem: Problem) -> list[Entry]:
     """A pass for the loss and its gradient, and plain reads of the same bytes on all cores."""
     X, flat = problem.X, problem.X.ravel()
     w = np.full(X.shape[1], 1 / X.shape[1])
+    source = training_data(X, problem.y == 1).source
     parts = np.array_split(flat, joblib.cpu_count())
 
     def threaded_max() -> float:
@@ -128,10 +131,10 @@ def one_pass(problem: Problem) -> list[Entry]:
         "read: max(x)": threaded_max,
     }
     return [
-        Entry("one pass", _binary_pass(problem, w), bytes_read=X.nbytes),
+        Entry(
+            "one pass",
+            partial(source.evaluate, Loss(2), w[:, None], np.zeros(1)),
+            bytes_read=X.nbytes,
+        ),
         *(Entry(name, read, "NumPy", bytes_read=X.nbytes) for name, read in reads.items()),
     ]
-
-
-def _binary_pass(problem: Problem, w: Any) -> Callable[[], Any]:
-    return partial(fastlogreg.gradient_step, problem.X, problem.y.astype(float), w, LEARNING_RATE)

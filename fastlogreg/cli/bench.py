@@ -96,22 +96,24 @@ def bench(
         return out.print(*_catalogue())
     cases = _cases(presets, paths, l1_ratios, {k: v for k, v in options.items() if v is not None})
     results = []
-    with log.status("Starting") as status:
+    status = log.status("Starting")
 
-        def progress(message: str) -> None:
-            (status.update if log.is_terminal else log.print)(Text(message))
+    def progress(message: str) -> None:
+        (status.update if log.is_terminal else log.print)(Text(plain(message)))
 
+    try:
         with Race(None if no_peers else peers, time_limit, progress) as race:
             for name, case in cases:
-                results.append(race.run(name, case))
+                with status:
+                    results.append(race.run(name, case))
                 if not as_json:
-                    status.stop()
                     out.print(_table(results[-1]), "")
-                    status.start()
-    if as_json:
-        click.echo(json.dumps(environment() | {"cases": [r.as_json() for r in results]}, indent=1))
-    elif len(results) > 1:
-        out.print(_overview(results))
+    finally:  # A race that is interrupted still reports the cases that it finished.
+        if results and as_json:
+            report = environment() | {"cases": [result.as_json() for result in results]}
+            click.echo(json.dumps(report, indent=1))
+        elif len(results) > 1:
+            out.print(_overview(results))
 
 
 def _cases(
