@@ -72,9 +72,10 @@ def test_own_units_give_the_same_scores_from_the_raw_columns(degree):
 
 
 def test_a_degree_beyond_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(features, "available_memory", lambda: 10_000)
+    monkeypatch.setattr("fastlogreg.limits.available_memory", lambda: 10**8)
+    numbers = np.arange(200_000.0)
     with pytest.raises(ValueError, match=r"--degree 9 .* 54 features"):
-        Preprocessor.fit(dataset(a=np.arange(50.0), b=np.arange(50.0) % 7), degree=9)
+        Preprocessor.fit(dataset(a=numbers, b=numbers % 7), degree=9)
 
 
 @pytest.mark.parametrize(("count", "positive"), [(2, 1), (2, 0), (4, None), (4, 2)])

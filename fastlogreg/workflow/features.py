@@ -10,9 +10,9 @@ import pandas as pd
 from msgspec import Struct
 from scipy import sparse
 
+from fastlogreg.limits import require_memory
 from fastlogreg.workflow.dataset import Dataset
 from fastlogreg.workflow.encoders import Number, OneHot, Piece, Surprises, Words
-from fastlogreg.workflow.memory import available_memory
 from fastlogreg.workflow.notices import counted, listing, notice
 
 # A sparse entry costs about as much as this many dense ones.
@@ -103,13 +103,12 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
         if not self._numbers:
             raise ValueError("--degree needs a numeric column, and there is none.")
         count = math.comb(len(self._numbers) + degree, degree) - 1
+        job = f"--degree {degree} on {counted(len(self._numbers), 'numeric column')}"
+        remedy = "Lower the degree, or --drop some columns."
+        if count > MAX_TERMS:
+            raise ValueError(f"{job} makes {count:,} features, too many to fit in memory. {remedy}")
         # The products, the matrix made of them, and room to fit.
-        if count > MAX_TERMS or 3 * 8 * count * len(data) > available_memory():
-            raise ValueError(
-                f"--degree {degree} on {counted(len(self._numbers), 'numeric column')} makes "
-                f"{count:,} features for each of {len(data):,} rows, too many to fit in memory. "
-                "Lower the degree, or --drop some columns."
-            )
+        require_memory(3 * 8 * count * len(data), f"{job}, or {count:,} features,", remedy)
         self.terms = [
             Term(factors)
             for power in range(2, degree + 1)

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 from msgspec import Struct
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 import fastlogreg
+from fastlogreg.estimators.options import check_options
 from fastlogreg.workflow.model import Model, Recipe
 from fastlogreg.workflow.output import PathLike, atomic_write
 
@@ -97,6 +99,8 @@ def load_model(path: PathLike) -> Model:
 
 
 def _pack(value: Any) -> Any:
+    if sparse.issparse(value):  # after `sparsify`
+        value = value.toarray()
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -179,8 +183,7 @@ def _check(estimator: Any, ordinal: bool) -> None:
         _require("thresholds_" not in state, "only an ordinal model has thresholds_")
         kinds = ("binary",) if count == 2 else ("multinomial", "ovr")
         _require(str(state.get("multi_class_")) in kinds, f"multi_class_ must be one of {kinds}")
-    threshold = state.get("threshold", 0.5)
-    _require(type(threshold) in (int, float) and 0 <= threshold <= 1, "threshold must be 0 to 1")
+    check_options(estimator)
     if "feature_names_in_" in state:
         names = state["feature_names_in_"]
         _require(

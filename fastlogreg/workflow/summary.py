@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fastlogreg.limits import require_memory
 from fastlogreg.workflow.columns import named_column
 from fastlogreg.workflow.dataset import Dataset, read_training
 from fastlogreg.workflow.encoders import Number, OneHot
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
-from fastlogreg.workflow.memory import available_memory
 from fastlogreg.workflow.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.reading import Source
@@ -100,11 +100,11 @@ def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
         for encoder in preprocessor.encoders
     ]
     names = preprocessor.names
-    if 2 * 8 * len(names) * max(len(data), len(names)) > available_memory():
-        raise ValueError(
-            f"A summary of {len(names):,} terms and {len(data):,} rows would not fit in memory. "
-            "--drop the columns that have many categories."
-        )
+    require_memory(
+        2 * 8 * len(names) * len(data),
+        f"A summary of {len(names):,} terms on {len(data):,} rows",
+        "--drop the columns that have many categories.",
+    )
     X = preprocessor.transform(data)
     return pd.DataFrame(
         X.toarray() if isinstance(X, sparse.sparray) else X, columns=names, copy=False

@@ -188,6 +188,8 @@ def _name_classes_by_place(estimator: Any, classes: Sequence[str], match_case: b
     """The estimator is fitted on the classes' places, so its class weights must use those."""
     weights = getattr(estimator, "class_weight", None)
     if isinstance(weights, dict):
+        if not all(weight > 0 for weight in weights.values()):
+            raise ValueError("Class weights must be above 0; --missing LABEL leaves a class out.")
         estimator.class_weight = {
             named_level(str(label), classes, match_case, "--class-weight"): weight
             for label, weight in weights.items()
