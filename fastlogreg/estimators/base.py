@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
+from fastlogreg.estimators.lazy import is_dask, lazy_on_dask
 from fastlogreg.estimators.options import check_option
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import ABSENT, Array
@@ -39,6 +40,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, X: Any, fitted: dict[str, Any]) -> None:
         """Replace all fitted state at once, so that a failed fit leaves the old model whole."""
+        if is_dask(X):  # a frame's empty stand-in has its column names
+            X = X._meta if hasattr(X, "columns") else ABSENT
         if type(X) is not np.ndarray:
             names = BaseEstimator()
             validate_data(names, X, skip_check_array=True)
@@ -89,11 +92,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _binary(self) -> bool:
         return len(vars(self).get("classes_", ())) == 2
 
+    @lazy_on_dask
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The scores: (rows,) for two classes, where it is the log odds, or (rows, classes)."""
         scores = self._link(links.SCORE, X, offset)
         return scores[0] if len(scores) == 1 else scores.T
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Probabilities, (rows, classes). Those of one-vs-rest are scaled to sum to 1."""
         if self._one_vs_rest():
@@ -105,6 +110,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return each.T
         return self._link(links.BOTH if self._binary() else links.SOFTMAX, X, offset).T
 
+    @lazy_on_dask
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """Their logarithms, which stay finite where a probability underflows."""
         scores = self.decision_function(X, offset)
@@ -112,6 +118,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return log_expit(np.column_stack([-scores, scores]))
         return log_softmax(log_expit(scores) if self._one_vs_rest() else scores, axis=1)
 
+    @lazy_on_dask
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The likeliest class; of two, the second where its probability is above `threshold`."""
         scores = self.decision_function(X, offset)
@@ -123,6 +130,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
+        if is_dask(X):
+            from fastlogreg.estimators import lazy_dask
+
+            return lazy_dask.score(self, X, y, sample_weight, offset)
         both = np.asarray(y), self.predict(X, offset)
         if self.classes_.dtype.kind in "fO":  # labels such as 2.5, which the metric would refuse
             right = both[0].reshape(both[1].shape) == both[1]

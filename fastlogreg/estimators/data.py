@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
+from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
@@ -60,6 +61,10 @@ def training_data(
     arrange: Arrange | None = None,
 ) -> Data:
     """Check and encode a training set. X is read in place where it can be; nothing is changed."""
+    if is_dask(X):
+        from fastlogreg.estimators import lazy_dask
+
+        return lazy_dask.training_data(X, y, sample_weight, offset, class_weight, n_jobs, arrange)
     matrix, y = as_matrix(X), as_vector(y)
     n_rows = matrix.shape[0]
     check_length("y", (len(y),), n_rows)

@@ -1,0 +1,102 @@
+"""What the estimators do with Dask collections: read them for a fit, predict and score."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastlogreg.estimators.data import Arrange, Data, class_multipliers, kept_classes
+from fastlogreg.kernels.threads import thread_count
+from fastlogreg.labels import as_vector, check_classes, encode
+from fastlogreg.sources.convert import per_row
+from fastlogreg.sources.dask import Coding, DaskSource, Scan, scan
+from fastlogreg.sources.dask_chunks import Chunks
+
+
+def training_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    class_weight: Any,
+    n_jobs: int | None,
+    arrange: Arrange | None,
+) -> Data:
+    """As `data.training_data`, from one scan of the chunks."""
+    chunks = _labelled(X, y, sample_weight, offset, n_jobs)
+    scans = scan(chunks)
+    found = [each.classes for each in scans.values()]
+    alike = len({classes.dtype.kind in "US" for classes in found}) == 1
+    classes, index, _ = encode(np.concatenate(found, dtype=None if alike else object))
+    check_classes(classes, sum(chunks.sizes or ()))
+    totals = np.bincount(index, np.concatenate([each.totals for each in scans.values()]))
+    multipliers = None
+    if class_weight is not None:
+        multipliers = class_multipliers(class_weight, classes, totals)
+        totals = totals * multipliers
+    order = arrange(classes, _label_type(scans)) if arrange else np.arange(len(classes))
+    kept, places = kept_classes(classes, totals, order)
+    coding = Coding(pd.Index(classes, tupleize_cols=False), places, multipliers, kept.size)
+    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs))
+    return Data(source, classes[kept])
+
+
+def _labelled(X: Any, y: Any, sample_weight: Any, offset: Any, n_jobs: int | None) -> Chunks:
+    y = y if hasattr(y, "__dask_graph__") else as_vector(y)
+    return Chunks(X, {"y": y, "sample_weight": sample_weight, "offset": offset}, n_jobs)
+
+
+def _label_type(scans: dict[int, Scan]) -> Any:
+    """An empty y that has the order of its categories, if it has one."""
+    first, *others = (each.no_labels for each in scans.values())
+    if getattr(first, "ordered", False) and any(other.dtype != first.dtype for other in others):
+        raise ValueError(
+            "The chunks of y have different ordered categories. Give them one CategoricalDtype."
+        )
+    return first
+
+
+def _for_workers(model: Any) -> Any:
+    """The model as it is now, on one thread: Dask already runs a task on every core."""
+    model._check_fitted()
+    serial = copy.copy(model)
+    serial.n_jobs = 1
+    return serial
+
+
+def _predict_chunk(method: Any, like: np.ndarray, X: Any, offset: Any) -> np.ndarray:
+    if not X.shape[0]:
+        return like[:0]
+    return method(X) if offset is None else method(X, offset)
+
+
+def predict(model: Any, name: str, X: Any, offset: Any = None) -> Any:
+    """A predict method's results as a Dask array, with a block for each of X's chunks."""
+    method = getattr(_for_workers(model), name)
+    chunks = Chunks(X, {"offset": offset})
+    # One row of zeros shows the results' shape and type, and any wrong columns, at once.
+    if hasattr(X, "columns"):
+        row = pd.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
+    else:
+        row = np.zeros((1, model.n_features_in_ if np.isnan(X.shape[1]) else X.shape[1]))
+    like = method(row) if offset is None else method(row, 0.0)
+    return chunks.lazy(partial(_predict_chunk, method, like), like)
+
+
+def _score_chunk(model: Any, X: Any, y: Any, weights: Any, offset: Any) -> tuple[float, float]:
+    weights = per_row("sample_weight", 1 if weights is None else weights, X.shape[0])
+    if not weights.any():
+        return 0.0, 0.0
+    return model.score(X, y, weights, offset) * weights.sum(), weights.sum()
+
+
+def score(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+    """The accuracy, in one pass."""
+    job = partial(_score_chunk, _for_workers(model))
+    parts = _labelled(X, y, sample_weight, offset, model.n_jobs).scan(lambda at: job)
+    right, total = np.sum([(0.0, 0.0), *parts.values()], axis=0)
+    if not total:
+        raise ValueError("No row has any weight, so there is no accuracy.")
+    return float(right / total)

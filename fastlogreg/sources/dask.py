@@ -1,0 +1,253 @@
+"""Rows in Dask chunks. Each verb is `MemorySource`'s own, run on every chunk and merged."""
+
+import copy
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from fastlogreg.kernels.jit import ABSENT, Array
+from fastlogreg.labels import as_vector, encode
+from fastlogreg.losses import Loss
+from fastlogreg.sources.base import Frame, Moments, Rarity, Source, Tally
+from fastlogreg.sources.convert import as_matrix, per_row
+from fastlogreg.sources.dask_chunks import Chunks, changed
+from fastlogreg.sources.dense import RowMajor
+from fastlogreg.sources.memory import MemorySource
+
+_SAMPLE_VALUES = 8_000_000  # 64 MB: on 50 columns, each pass then cuts the gap a thousandfold
+_SAMPLE_ROWS = 400_000  # on narrow data, more would not save a pass
+_SAMPLE_SHARE = 4  # of a large chunk, one row in this many at most: no solver asks for more
+_SMALL_CHUNK = 500  # rows that may all be taken
+# What a pass costs beyond its arithmetic, in the solvers' unit of about 0.05 ns. They are fixed,
+# not measured, so that the same fit takes the same steps.
+_ROUND_TRIP, _A_TASK, _LOADING_A_VALUE = 4e8, 4e7, 30  # 20 ms, 2 ms, 1.5 ns
+
+
+class Sample(NamedTuple):
+    """Some rows as they travel, weighted up to stand for their chunk."""
+
+    X: Any
+    labels: Array
+    weights: Array
+    offset: Array
+
+
+class Scan(NamedTuple):
+    """What the opening pass learns from a chunk. Its labels are places in its own `classes`."""
+
+    classes: Array
+    totals: Array
+    no_labels: Any  # an empty slice of y, which shows its type
+    n_entries: int
+    sample: Sample | None  # None if no row has weight
+
+
+def _part(X: Any, y: Any, weights: Any, offset: Any) -> tuple[MemorySource, Array]:
+    """A chunk as a source by itself, and its classes. With no X, it has no columns."""
+    classes, index, totals = encode(as_vector(y))
+    n_rows = index.size
+    matrix = RowMajor(np.empty((n_rows, 0))) if X is None else as_matrix(X)
+    if matrix.shape[0] != n_rows:
+        raise changed()
+    if weights is not None:
+        weights = per_row("sample_weight", weights, n_rows, signed=False)
+        totals = np.bincount(index, weights)
+    offset = ABSENT if offset is None else per_row("offset", offset, n_rows)
+    weights = ABSENT if weights is None else weights
+    return MemorySource(matrix, index, totals, weights, offset, threads=1), classes
+
+
+def _sample(part: MemorySource, share: float, rarity: Rarity | None = None) -> Sample | None:
+    """The chunk's share of the bounded sample. It has a row of every class that has weight."""
+    if not part.totals.any():
+        return None
+    budget = min(_SAMPLE_ROWS, _SAMPLE_VALUES * part.n_rows / max(part.n_entries, 1))
+    wanted = min(share * budget, max(part.n_rows / _SAMPLE_SHARE, _SMALL_CHUNK))
+    drawn = [part.sample(int(wanted) + 2, rarity)]
+    if (missed := (part.totals > 0) & (drawn[0].totals == 0)).any():
+        rows = np.flatnonzero(missed[part.labels] & (part.weights > 0 if part.weights.size else 1))
+        rows = rows[np.unique(part.labels[rows], return_index=True)[1]]
+        drawn.append(part.take(rows, part.totals[part.labels[rows]]))
+    return _joined([Sample(_values(s), s.labels, s.weights, s.offset) for s in drawn])
+
+
+def _values(part: MemorySource) -> Any:
+    matrix: Any = part.matrix
+    if matrix.sparse:
+        return sp.csr_array(matrix._arrays, shape=matrix.shape)
+    return matrix.dense(np.arange(part.n_rows), dtype=matrix.dtype)
+
+
+def _joined(samples: list[Sample]) -> Sample:
+    if len(samples) == 1:
+        return samples[0]
+    blocks, *rest = zip(*samples, strict=True)
+    if any(map(sp.issparse, blocks)):
+        return Sample(sp.vstack(list(map(sp.csr_array, blocks))), *map(np.concatenate, rest))
+    return Sample(np.concatenate(blocks), *map(np.concatenate, rest))
+
+
+def _scan(share: float, X: Any, y: Any, weights: Any, offset: Any) -> Scan:
+    part, classes = _part(X, y, weights, offset)
+    return Scan(classes, part.totals, as_vector(y)[:0].copy(), part.n_entries, _sample(part, share))
+
+
+def scan(chunks: Chunks) -> dict[int, Scan]:
+    """Read X, y, the weights and the offset once. Chunks of unknown size share equally."""
+    sizes = np.array(chunks.sizes or [1] * len(chunks))
+    scans = chunks.scan(lambda at: partial(_scan, sizes[at] / max(sizes.sum(), 1)))
+    if not scans:
+        raise ValueError("X has no rows: every chunk is empty.")
+    return scans
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a chunk's own classes become those of the whole fit."""
+
+    classes: pd.Index  # every class that occurs
+    places: Array  # of each among the fit's classes
+    multipliers: Array | None  # of each one's row weights
+    n_kept: int
+
+    def apply(self, classes: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+        found = self.classes.get_indexer(classes)
+        if found.min() < 0:
+            raise changed()
+        if self.multipliers is not None:
+            weights = self.multipliers[found][labels] * (weights if weights.size else 1)
+        places = self.places[found]
+        same = np.array_equal(places, np.arange(places.size))
+        return labels if same else places[labels], weights
+
+    def run(self, job: Callable[..., Any], arguments: tuple, n_rows: int, *blocks: Any) -> Any:
+        """Run a job on a chunk, as one part of the whole."""
+        part, classes = _part(*blocks)
+        if part.n_rows != n_rows:
+            raise changed()
+        labels, weights = self.apply(classes, part.labels, part.weights)
+        # The totals are recoded as if each class were one row.
+        each = self.apply(classes, np.arange(len(classes)), part.totals)
+        totals = np.bincount(*each, self.n_kept)
+        return job(MemorySource(part.matrix, labels, totals, weights, part.offset), *arguments)
+
+
+def _add_each(one: tuple, other: tuple) -> tuple:
+    return tuple(map(operator.add, one, other))
+
+
+def _add_moments(one: Moments, other: Moments) -> Moments:
+    return Moments(*_add_each(one[:3], other[:3]), np.maximum(one.reach, other.reach))  # type: ignore[call-arg]
+
+
+def _resample(part: MemorySource, n_rows: int, rarity: Rarity) -> list[Sample]:
+    sample = _sample(part, part.n_rows / n_rows, rarity)
+    return [] if sample is None else [sample]
+
+
+def _curved_moments(part: MemorySource, at: tuple[Loss, Array, Array], centre: Array) -> Moments:
+    return part.curved(*at)[0].moments(centre)
+
+
+class _StandIn(MemorySource):
+    """A sample in place of all the rows, which are still asked for the moments of the columns.
+
+    A column that is zero in the sample would otherwise look constant, and never move.
+    """
+
+    whole: Source
+
+    def curved(self, loss: Loss, coef: Array, intercept: Array) -> tuple[MemorySource, Array]:
+        rows, totals = super().curved(loss, coef, intercept)
+        at = loss, coef, intercept
+        vars(rows)["moments"] = partial(self.whole.gather, _curved_moments, at, merge=_add_moments)
+        return rows, totals
+
+
+class DaskSource(Source):
+    """Chunks that are loaded again at each pass, and the sample that the opening scan drew."""
+
+    def __init__(
+        self, chunks: Chunks, scans: dict[int, Scan], coding: Coding, totals: Array, threads: int
+    ) -> None:
+        assert chunks.sizes is not None
+        self._chunks, self._coding, self._threads = chunks, coding, threads
+        self._sizes = {at: chunks.sizes[at] for at in scans}
+        self.totals, self.tally = totals, Tally(passes=1)
+        self.n_rows = sum(chunks.sizes)
+        self.n_entries = sum(each.n_entries for each in scans.values())
+        samples = []
+        for classes, *_, sample in scans.values():
+            if sample is not None:
+                labels, weights = coding.apply(classes, sample.labels, sample.weights)
+                samples.append(sample._replace(labels=labels, weights=weights))
+        self._opening = self._in_memory(samples)
+        self.n_features, self.sparse = self._opening.n_features, self._opening.sparse
+        self.has_offset = self._opening.has_offset
+        self.latency = _ROUND_TRIP + _A_TASK * len(scans) + _LOADING_A_VALUE * self.n_entries
+
+    def _in_memory(self, samples: list[Sample]) -> MemorySource:
+        """The samples as one source, in which each class has its true total weight."""
+        X, labels, weights, offset = _joined(samples)
+        weights = weights * (self.totals / np.bincount(labels, weights, self.totals.size))[labels]
+        return MemorySource(as_matrix(X), labels, self.totals, weights, offset, self._threads)
+
+    def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
+        self.tally.passes += 1
+        jobs = {at: partial(self._coding.run, job, arguments, n) for at, n in self._sizes.items()}
+        return self._chunks.reduce(jobs, merge, with_X=self.n_features > 0)
+
+    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
+        return self.gather(MemorySource.evaluate, loss, coef, intercept, merge=_add_each)
+
+    def grams(
+        self,
+        loss: Loss,
+        coef: Array,
+        intercept: Array,
+        frame: Frame,
+        coupled: bool = True,
+        fraction: float = 1.0,
+        rarity: Rarity | None = None,
+    ) -> Array:
+        arguments = loss, coef, intercept, frame, coupled, fraction, rarity
+        return self.gather(MemorySource.grams, *arguments)
+
+    def moments(self, centre: Array) -> Moments:
+        return self.gather(MemorySource.moments, centre, merge=_add_moments)
+
+    def probe(self) -> tuple[Array, Array]:
+        return self._opening.probe()
+
+    def sample(self, n_rows: int, rarity: Rarity | None = None) -> MemorySource:
+        """The opening sample, or a part of it. Favouring rare rows takes a pass."""
+        drawn = self._opening
+        if rarity is not None:
+            drawn = self._in_memory(self.gather(_resample, self.n_rows, rarity, merge=operator.add))
+        return drawn if drawn.n_rows <= _SAMPLE_SHARE * n_rows else drawn.sample(n_rows, rarity)
+
+    def columns(self, index: Array) -> "DaskSource | None":
+        """A pass on some columns would still load whole chunks, so only none at all is a gain."""
+        if index.size:
+            return None
+        other = copy.copy(self)
+        other._opening = self._opening.columns(index)  # type: ignore[assignment]
+        other.n_features, other.n_entries, other.sparse, other.tally = 0, 0, False, Tally()
+        return other
+
+    def local(self) -> MemorySource:
+        rows = self._opening
+        stand_in = _StandIn(
+            rows.matrix, rows.labels, rows.totals, rows.weights, rows.offset, rows.threads
+        )
+        stand_in.whole = self
+        return stand_in
+
+    def explain_nonfinite(self) -> None:
+        self.gather(MemorySource.explain_nonfinite, merge=lambda one, other: None)

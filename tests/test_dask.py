@@ -1,0 +1,314 @@
+"""Fits on Dask collections give the in-memory answer, on local threads and on a cluster."""
+
+import collections
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info
+
+import fastlogreg
+from fastlogreg import LogisticRegression
+from fastlogreg.benchmark.problem import Problem, solution_of
+from fastlogreg.benchmark.synthetic import Synthetic
+from fastlogreg.estimators.data import training_data
+from fastlogreg.sources import dask as dask_source
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+UNEVEN = (0, 1, 2500, 0, 499, 3000, 0)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def anywhere(request):
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+
+
+def chunked(values, sizes=UNEVEN, known=True, load=lambda block: block):
+    stops = np.cumsum(sizes)
+    pieces = [values[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
+    name = f"load-{uuid.uuid4().hex}"
+    across = (0,) * (values.ndim - 1)
+    graph = {(name, at, *across): (load, piece) for at, piece in enumerate(pieces)}
+    rows = tuple(sizes) if known else (np.nan,) * len(sizes)
+    return da.Array(graph, name, (rows, *zip(values.shape[1:])), meta=values[:0])
+
+
+def assert_optimal(model, X, y, weights=None, offset=None):
+    """F, by the NumPy reference, is as low as that of a tight fit in memory."""
+    tight = type(model)(**model.get_params() | {"tol": 1e-7})
+    tight.fit(X, y, sample_weight=weights, **({} if offset is None else {"offset": offset}))
+    assert model.converged_
+    assert model.classes_.tolist() == tight.classes_.tolist()
+    index = pd.Index(model.classes_).get_indexer(np.asarray(y))
+    weights = (np.ones(len(index)) if weights is None else weights) * (index >= 0)
+    if getattr(model, "class_weight", None) == "balanced":
+        totals = np.bincount(index, weights)
+        weights = weights * (totals.mean() / totals)[index]
+    task = "ordinal" if hasattr(model, "thresholds_") else "fit"
+    kind = "ovr" if getattr(model, "multi_class", "") == "ovr" else "multinomial"
+    X = X.to_numpy() if isinstance(X, pd.DataFrame) else X
+    problem = Problem(X, index.clip(0), task, model.C, model.l1_ratio, kind, weights, offset)
+    ours, best = (problem.objective(solution_of(fit))[0] for fit in (model, tight))
+    assert ours - best <= min(1e-6 * best, 0.005)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (2, {}),
+        (2, {"l1_ratio": 1.0, "C": 0.02}),
+        (2, {"class_weight": "balanced", "fit_intercept": False}),
+        (4, {}),
+        (4, {"multi_class": "ovr"}),
+        (3, {"l1_ratio": 0.5, "C": 0.1}),
+    ],
+)
+def test_every_model_on_rows_sorted_by_class(anywhere, classes, options):
+    X, y = Synthetic(6000, 8, classes, raw=True)()
+    order = np.argsort(y, kind="stable")
+    X, y = X[order], y[order]
+    model = LogisticRegression(**options).fit(chunked(X, known=False), chunked(y, known=False))
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("others", ["same", "shifted", "other", "memory"])
+def test_inputs_are_matched_by_position(anywhere, known, others):
+    X, y = Synthetic(6000, 5)()
+    rng = np.random.default_rng(1)
+    weights, offset = rng.exponential(size=6000), rng.normal(size=6000)
+    weights[2501:3000] = 0  # a whole chunk
+    sizes = {"same": UNEVEN, "shifted": UNEVEN[::-1], "other": (0, 4000, 1, 1999)}.get(others)
+    given = [chunked(each, sizes, known) if sizes else each for each in (y, weights, offset)]
+    lazy = chunked(X, known=known)
+    model = LogisticRegression().fit(lazy, *given)
+    assert_optimal(model, X, y, weights, offset)
+    assert model.score(lazy, *given) == pytest.approx(model.score(X, y, weights, offset))
+    expected = model.predict_proba(X, offset)
+    np.testing.assert_allclose(model.predict_proba(lazy, given[2]).compute(), expected)
+
+
+def test_chunks_along_columns_and_persisted_data(anywhere):
+    X, y = Synthetic(6000, 7)()
+    X = X.astype(np.float32)
+    lazy, labels = dask.persist(da.from_array(X, (1000, 3)), da.from_array(y, 700))
+    model = LogisticRegression().fit(lazy, labels)
+    assert_optimal(model, X, y)
+    predicted = model.predict(lazy)
+    del lazy
+    np.testing.assert_array_equal(predicted.compute(), model.predict(X))
+
+
+def test_a_class_in_one_row_of_one_chunk_and_a_class_with_no_weight():
+    X, y = Synthetic(60_000, 4, 3)()
+    y = np.array(["a", "b", "c"], object)[y]
+    y[41_234] = "rare"
+    weights = (y != "a").astype(float)
+    model = LogisticRegression().fit(da.from_array(X, (500, 4)), chunked(y, (60_000,)), weights)
+    assert model.classes_.tolist() == ["b", "c", "rare"]
+    assert_optimal(model, X, y, weights)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_sparse_blocks_with_columns_that_the_sample_misses(anywhere, l1_ratio):
+    X, y = Synthetic(6000, 20_000, text=True)()
+    model = LogisticRegression(C=10, l1_ratio=l1_ratio).fit(chunked(X), chunked(y))
+    assert_optimal(model, X, y)
+    np.testing.assert_allclose(
+        model.decision_function(chunked(X)).compute(), model.decision_function(X)
+    )
+
+
+def test_frames(anywhere, tmp_path):
+    X, y = Synthetic(6000, 4, 3, raw=True)()
+    table = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["x", "y", "z"])[y])
+    table["d"] = table["d"].astype(int)
+    dd.from_pandas(table, npartitions=6).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path)
+    table = table[table.index // 1000 != 2]
+    frame = frame.map_partitions(lambda part: part[part.index // 1000 != 2])  # an empty partition
+    features, rows = frame[list("abcd")], table[list("abcd")]
+    model = LogisticRegression().fit(features, frame["kind"])
+    assert model.feature_names_in_.tolist() == list("abcd")
+    assert_optimal(model, rows, table["kind"])
+    for name in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
+        lazy = getattr(model, name)(features)
+        assert lazy.numblocks[0] == frame.npartitions
+        expected = getattr(model, name)(rows)
+        assert lazy.dtype == expected.dtype
+        assert lazy.compute() == pytest.approx(expected)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame[list("bacd")])
+
+
+def counting(loads):
+    def load(block):
+        loads[block.ctypes.data] += 1
+        return block
+
+    return load
+
+
+@pytest.mark.parametrize("kind", ["plain", "sorted", "rare column"])
+def test_no_chunk_is_loaded_more_than_eight_times(monkeypatch, kind):
+    # The sample is then as small a share of the rows as it is of twenty million.
+    monkeypatch.setattr(dask_source, "_SAMPLE_ROWS", 20_000)
+    X, y = Synthetic(1_000_000, 8, raw=True)()
+    table = np.column_stack([X, y])
+    if kind == "sorted":
+        table = table[np.argsort(y, kind="stable")]
+    if kind == "rare column":
+        table[:, 0] = np.arange(len(y)) % 20_011 == 0
+    loads = collections.Counter()
+    lazy = chunked(table, (50_000,) * 20, load=counting(loads))
+    model = LogisticRegression().fit(lazy[:, :-1], lazy[:, -1])
+    assert len(loads) == 20
+    assert set(loads.values()) == {model.n_passes_}
+    assert model.n_passes_ <= 8
+    assert_optimal(model, table[:, :-1], table[:, -1])
+
+
+def test_the_sample_is_bounded(monkeypatch):
+    monkeypatch.setattr(dask_source, "_SAMPLE_VALUES", 4000)
+    X, y = Synthetic(100_000, 4)()
+    source, _ = training_data(da.from_array(X, (5000, 4)), y)
+    sample = source.sample(source.n_rows)
+    assert 900 < sample.n_rows < 1100
+    np.testing.assert_allclose(np.bincount(sample.labels, sample.weights), np.bincount(y))
+
+
+def test_predictions_load_nothing_until_computed():
+    X, y = Synthetic(6000, 3)()
+    loads = collections.Counter()
+    lazy = LogisticRegression().fit(X, y).predict_proba(chunked(X, load=counting(loads)))
+    assert lazy.shape == (6000, 2)
+    assert not loads
+
+
+def test_the_scheduler_does_not_change_a_bit(client):
+    X, y = Synthetic(6000, 6, 3)()
+    lazy = da.from_array(X, (150, 6))
+    on_cluster = LogisticRegression().fit(lazy, y)
+    with dask.config.set(scheduler="synchronous"):
+        np.testing.assert_array_equal(LogisticRegression().fit(lazy, y).coef_, on_cluster.coef_)
+
+
+def test_each_task_takes_one_thread(client):
+    def threads(part):
+        blas = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+        return [(os.getpid(), part.threads, *blas)]
+
+    X, y = Synthetic(6000, 3)()
+    source, _ = training_data(chunked(X), y)
+    found = source.gather(threads, merge=lambda one, other: one + other)
+    assert len(found) == 4
+    assert all(pid != os.getpid() and set(counts) == {1} for pid, *counts in found)
+
+
+def test_a_killed_worker_costs_time_not_the_answer(client, tmp_path):
+    X, y = Synthetic(6000, 6)()
+    folder, tester = str(tmp_path), os.getpid()
+
+    def load(block):
+        """The worker that loads the first chunk for the third time dies on the spot."""
+        if block[0, 0] == X[0, 0] and os.getpid() != tester:
+            Path(folder, uuid.uuid4().hex).touch()
+            if len(os.listdir(folder)) == 3:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    calm = LogisticRegression().fit(chunked(X, (500,) * 12), y)
+    before = set(client.run(os.getpid).values())
+    model = LogisticRegression().fit(chunked(X, (500,) * 12, load=load), y)
+    client.wait_for_workers(2)
+    assert len(before - set(client.run(os.getpid).values())) == 1
+    np.testing.assert_array_equal(model.coef_, calm.coef_)
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "value", "message"),
+    [
+        ("X", np.nan, "X contains NaN at row 4321, column 0"),
+        ("X", np.inf, "X contains infinity at row 4321, column 0"),
+        ("y", np.nan, "missing label at row 4321 "),
+        ("sample_weight", -4.0, r"negative value \(-4.0 at row 4321\)"),
+        ("offset", np.nan, "offset has nan at row 4321"),
+    ],
+)
+def test_errors_say_where(anywhere, spoilt, value, message):
+    X, y = Synthetic(6000, 3)()
+    given = {"X": X, "y": y * 1.0, "sample_weight": np.ones(6000), "offset": np.zeros(6000)}
+    given[spoilt][4321] = value
+    model = LogisticRegression()
+    with pytest.raises(ValueError, match=message):
+        model.fit(**{name: chunked(each, known=False) for name, each in given.items()})
+    assert not hasattr(model, "coef_")
+
+
+def test_errors_in_predictions_say_where():
+    X, y = Synthetic(6000, 3)()
+    model = LogisticRegression().fit(X, y)
+    X[4321, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4321, column 1"):
+        model.predict(chunked(X)).compute()
+    with pytest.raises(ValueError, match="NaN at row 1321 of chunk 5, column 1"):
+        model.predict(chunked(X, known=False)).compute()
+    with pytest.raises(ValueError, match="X has 2 features"):
+        model.predict(chunked(X[:, :2]))
+
+
+def test_refusals():
+    X, y = Synthetic(6000, 3)()
+    rng = np.random.default_rng(0)
+    shrinking = chunked(
+        np.column_stack([X, y]), known=False, load=lambda rows: rows[rng.random(len(rows)) < 0.9]
+    )
+    for model, arguments, message in [
+        (LogisticRegression(), (chunked(X), y[1:]), "inconsistent"),
+        (LogisticRegression(), (chunked(X, known=False), chunked(y[1:], (5999,))), "inconsistent"),
+        (LogisticRegression(), (chunked(X), None), "y is None"),
+        (LogisticRegression(), (chunked(X), chunked(0 * y)), "only one class"),
+        (LogisticRegression(), (chunked(X), chunked(X[:, 0])), "continuous"),
+        (LogisticRegression(), (chunked(X[:0], (0, 0)), y[:0]), "no rows"),
+        (LogisticRegression(), (chunked(y), y), "rows and columns"),
+        (LogisticRegression(), (shrinking[:, :-1], shrinking[:, -1]), "changed between two reads"),
+        (LogisticRegression(solver="gd"), (chunked(X), y), "in memory"),
+        (fastlogreg.LogisticRegressionCV(), (chunked(X), y), "in memory"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*arguments)
+
+
+def test_a_fit_in_memory_does_not_import_dask():
+    code = (
+        "import sys, numpy, fastlogreg; X = numpy.eye(4);"
+        "fastlogreg.LogisticRegression().fit(X, [0, 1, 0, 1]).predict(X);"
+        "sys.exit('dask' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
