@@ -1,0 +1,76 @@
+"""Every loss, seen row by row as margins that it wants to be large.
+
+A row has one margin for each intercept: how far its score is on the right side of a cut, or how far
+its own class is ahead of another. Those that do not apply to the row are 0. Arrays of margins, and
+of scores, are (intercepts, rows).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Loss, Ordinal
+from fastlogreg.sources import MemorySource
+from fastlogreg.sources.base import Frame
+
+_SLAB_VALUES = 1 << 18  # 2 MB: a slab and its temporaries stay near the cache
+
+
+def slabs(n_rows: int, width: int) -> Iterator[slice]:
+    """Ranges of rows that hold a bounded number of values."""
+    step = 1 + _SLAB_VALUES // width
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def centred(part: MemorySource, rows: slice | Array, frame: Frame) -> Array:
+    """Some rows of the frame's columns, as a dense array, less their centres."""
+    index = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    values = part.matrix.dense(index, frame.columns)
+    values -= frame.centre
+    return values
+
+
+def weights_of(part: MemorySource, rows: slice) -> Array:
+    return part.weights[rows] if part.weights.size else np.ones(rows.stop - rows.start)
+
+
+def signs(loss: Loss, labels: Array) -> Array:
+    """1 or -1 for the side of each score that a row belongs on; 0 where it has no margin."""
+    each = np.arange(loss.n_intercepts)[:, None]
+    if isinstance(loss, Ordinal):
+        return (labels == each + 1).astype(np.float64) - (labels == each)
+    if loss.couples_classes:
+        return (labels == each) - 1.0
+    return 2.0 * (labels == each + (loss.n_intercepts == 1)) - 1
+
+
+def margins(loss: Loss, scores: Array, labels: Array) -> Array:
+    """The margins of scores that include their intercepts."""
+    if loss.couples_classes:
+        return scores[labels, np.arange(labels.size)] - scores
+    return signs(loss, labels) * scores
+
+
+def on_scores(loss: Loss, pulls: Array, labels: Array) -> Array:
+    """The transpose of `margins`: what a pull on each margin does to each score."""
+    moved = signs(loss, labels) * pulls
+    if loss.couples_classes:
+        moved[labels, np.arange(labels.size)] = -moved.sum(axis=0)
+    return moved
+
+
+def doubts(loss: Loss, scores: Array, labels: Array) -> Array:
+    """The probability of the wrong side of each margin, which is the loss's pull on it."""
+    wrong = (
+        softmax(scores, axis=0) if loss.couples_classes else expit(-margins(loss, scores, labels))
+    )
+    return wrong * (signs(loss, labels) != 0)
+
+
+def on_params(loss: Loss, values: Array, pulls: Array, fit_intercept: bool) -> Array:
+    """For rows of `values` and pulls on their scores, each row's pull on the flat parameters."""
+    by_score = pulls if len(pulls) == loss.n_scores else pulls.sum(axis=0, keepdims=True)
+    by_coef = (values[:, :, None] * by_score.T[:, None, :]).reshape(len(values), -1)
+    return np.hstack([by_coef, pulls.T]) if fit_intercept else by_coef

@@ -1,0 +1,146 @@
+"""Finding separation among many parameters, with products alone.
+
+A fit that has run along a separating direction is all but certain of the margins that it raises.
+So take from its parameters whatever moves the other margins, and see whether the rest separates.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, lsqr
+
+from fastlogreg.inference import cone, margins
+from fastlogreg.inference.coordinates import Coordinates
+from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.losses import SCORE
+from fastlogreg.losses import Loss, Quadratic
+from fastlogreg.objective import Objective
+from fastlogreg.solvers.auto import minimise
+from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
+from fastlogreg.sources import MemorySource
+
+_CERTAIN = 0.01  # a margin with more doubt than this is never taken for a separated one
+_UNDERSTATED = 100  # how much further from the infimum a fit may be than its solver thinks
+_REFIT_STEPS = 300  # separated margins are near certainty long before this
+_TOLERANCES = (1e-3, 1e-6, 1e-13)  # of the projection: on ordinary data, the first settles it
+_MOST_STEPS, _MOST_ROUNDS = 1500, 30  # guards, for columns too ill-conditioned to project on
+_TIE = 1e-6  # in score: how far a margin may fall, where separated ones rise by about 10
+
+
+class _Margins:
+    """The margins of rows in memory, as a linear map of standardised parameters."""
+
+    def __init__(self, objective: Objective, columns: Array, basis: Coordinates | None) -> None:
+        self.objective, self.part, self.basis = objective, objective.source.local(), basis
+        self.frame, self.loss = objective.frame(columns), objective.loss
+        moments = objective.survey.moments
+        self.scale = np.sqrt(moments.squares[columns] / moments.weight)[:, None] + 1e-300
+        self.n_coef = (basis.rank if basis else columns.size) * self.loss.n_scores
+        self.size = self.n_coef + objective.size - objective.n_coef
+        self._slab = lru_cache(1)(
+            lambda start, stop: margins.centred(self.part, slice(start, stop), self.frame)
+        )
+
+    def step(self, vector: Array) -> Array:
+        objective, step = self.objective, np.zeros(self.objective.size)
+        coef = vector[: self.n_coef].reshape(-1, self.loss.n_scores)
+        coef = self.basis.turn @ coef if self.basis else coef / self.scale
+        objective.coef(step)[self.frame.columns] = coef
+        step[objective.n_coef :] = vector[self.n_coef :]
+        return step
+
+    def of(self, step: Array) -> Array:
+        rows = slice(0, self.part.n_rows)
+        return cone.rises(self.part, self.loss, self.objective.unpack(step), rows)
+
+    def transposed(self, pulls: Array) -> Array:
+        part, pulls = self.part, margins.on_scores(self.loss, pulls, self.part.labels)
+        by_score = pulls if len(pulls) == self.loss.n_scores else pulls.sum(axis=0, keepdims=True)
+        if part.sparse:  # X'r is the gradient of half the squared score 1 under the weights r
+            bare = MemorySource(part.matrix, part.labels, part.totals, threads=part.threads)
+            at = Quadratic(), np.zeros((part.n_features, 1)), np.ones(1)
+            coef = np.hstack([bare.reweighted(each).evaluate(*at)[1] for each in by_score])
+            coef = coef[self.frame.columns] - np.outer(self.frame.centre, by_score.sum(axis=1))
+        else:
+            slabs = margins.slabs(part.n_rows, self.frame.columns.size)
+            coef = sum((by_score[:, s] @ self._slab(s.start, s.stop)).T for s in slabs)
+        coef = self.basis.turn.T @ coef if self.basis else coef / self.scale
+        return np.concatenate([coef.ravel(), pulls.sum(axis=1)])[: self.size]
+
+    def holding(self, step: Array, held: Array, tolerance: float) -> Array:
+        """The nearest step that leaves the `held` margins where they are."""
+        operator = LinearOperator(
+            (held.size, self.size),
+            lambda vector: (self.of(self.step(vector)) * held).ravel(),
+            lambda pulls: self.transposed(pulls.reshape(held.shape) * held),
+            dtype=np.float64,
+        )
+        moved = (self.of(step) * held).ravel()
+        fix = lsqr(operator, moved, atol=1e-15, btol=tolerance, conlim=0, iter_lim=_MOST_STEPS)[0]
+        return step - self.step(fix)
+
+
+def _doubted(objective: Objective, result: Result) -> tuple[Array, Array]:
+    """A fit's parameters, and the margins that it doubts too much for them to be separated."""
+    part, loss = objective.source.local(), objective.loss
+    weights = margins.weights_of(part, slice(0, part.n_rows))
+
+    def gap(of: Objective, fit: Result) -> float:
+        value = fit.history[-1]
+        promised = Goal(DEFAULT_TOL, 0, of.null[1]).allowed(value)
+        return max(min(promised, _UNDERSTATED * fit.gap), 1e-11 * of.null[1])
+
+    # A separated margin's weighted doubt is at most the gap, which says nothing of light rows.
+    limit = gap(objective, result)
+    if not result.converged or limit > _CERTAIN * weights[weights > 0].min():
+        weights = (weights > 0) * 1.0
+        even = objective.on_rows(part.reweighted(weights), objective.penalty)
+        result = minimise(even, DEFAULT_TOL, _REFIT_STEPS, result.params)
+        limit = gap(even, result)
+    coef, intercept = objective.unpack(result.params)
+    scores = part.predict(SCORE, coef, np.zeros(loss.n_scores)) + intercept[:, None]
+    doubts = margins.doubts(loss, scores, part.labels)
+    inert = (margins.signs(loss, part.labels) == 0) | (weights == 0)
+    return result.params, inert | (doubts * weights > limit) | (doubts > _CERTAIN)
+
+
+def _extent(part: MemorySource, loss: Loss, along: tuple[Array, Array]) -> list[Array]:
+    """For each slab: its lowest margin, its least that rises, and how many do."""
+    found = []
+    for rows in margins.slabs(part.n_rows, loss.n_intercepts):
+        moved = cone.rises(part, loss, along, rows)
+        risen = moved[moved > cone.CLEAR * _TIE]
+        found.append(np.array([moved.min(), risen.min(initial=np.inf), risen.size]))
+    return found
+
+
+def search(
+    objective: Objective, result: Result, columns: Array, basis: Coordinates | None
+) -> cone.Direction | None:
+    """A separating direction in these columns and the intercepts, if the fit has run along one."""
+    params, held = _doubted(objective, result)
+    linear, start = _Margins(objective, columns, basis), np.zeros(objective.size)
+    at = objective.positions(columns)
+    start[at] = params[at]
+    step, stage = start, 0
+    for _ in range(_MOST_ROUNDS):
+        if held.all():
+            return None
+        step = linear.holding(step, held, _TOLERANCES[stage])
+        moved = linear.of(step)
+        error = np.abs(moved[held]).max(initial=0.0)
+        fallen = ~held & (moved < -max(_TIE, 10 * error))
+        if moved.max() < 1:
+            return None
+        if fallen.any():
+            held |= fallen
+        elif moved.min() >= -_TIE and error <= _TIE / 10:
+            break
+        elif stage + 1 == len(_TOLERANCES):
+            break
+        else:
+            stage += 1
+    along = objective.unpack(step)
+    found = objective.source.gather(_extent, objective.loss, along, merge=list.__add__)
+    (lowest, least, _), count = np.min(found, axis=0), int(np.sum(found, axis=0)[2])
+    return cone.Direction(step / least, count) if count and lowest >= -_TIE else None

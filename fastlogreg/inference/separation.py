@@ -1,0 +1,89 @@
+"""Whether an optimum exists: the unpenalised columns must not separate the classes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogreg.errors import SeparationWarning
+from fastlogreg.inference import overlap
+from fastlogreg.inference.coordinates import INVOLVED, Coordinates
+from fastlogreg.kernels.jit import Array
+from fastlogreg.objective import Objective
+from fastlogreg.solvers.result import Result
+
+_QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 1 min
+_FEW_COLUMNS = (1, 2, 3, 4, 6, 9)  # counts to try, when a direction may use more than it needs
+_NAMED = 10  # columns in a message
+
+
+class Separation(NamedTuple):
+    """`step` raises each separated margin by 1 or more. `columns` are enough to separate them."""
+
+    step: Array
+    columns: Array
+
+
+def find(objective: Objective, result: Result) -> Separation | None:
+    """The separation in the unpenalised columns, if there is any, given a fit to them."""
+    columns = np.flatnonzero(objective.penalty.free & (objective.survey.moments.reach > 0))
+    if not columns.size:
+        return None
+    loss, basis = objective.loss, None
+    with np.errstate(all="ignore"):
+        if overlap.affordable(loss, columns.size):
+            point = objective.evaluate(result.params)
+            if result.converged and overlap.sample_overlaps(objective, point, columns, result.gap):
+                return None
+            basis = Coordinates(objective, columns)
+            if overlap.all_overlap(objective, point, basis):
+                return None
+        elif columns.size**2 <= overlap.MOST_VALUES and not objective.source.sparse:
+            basis = Coordinates(objective, columns)
+        return _search(objective, result, columns, basis)
+
+
+def _search(
+    objective: Objective, result: Result, columns: Array, basis: Coordinates | None
+) -> Separation | None:
+    from fastlogreg.inference import cone, projection  # SciPy's optimisers are slow to import
+
+    size = objective.positions(columns).size
+    found = projection.search(objective, result, columns, basis) if size > _QUICK else None
+    if found is None and size <= _AFFORDABLE:
+        found = cone.search(objective, columns)
+    if found is None:
+        return None
+    coef, moments = objective.coef(found.step), objective.survey.moments
+    if objective.loss.couples_classes:
+        coef = coef - coef.mean(axis=1, keepdims=True)
+    spread = moments.squares - objective.fit_intercept * moments.sums**2 / moments.weight
+    sway = np.abs(coef).max(axis=1) * np.sqrt(np.maximum(spread, 0))
+    ranked = np.argsort(-sway, kind="stable")[: (sway > INVOLVED * sway.max()).sum()]
+    for count in _FEW_COLUMNS:
+        few = np.sort(ranked[:count])
+        if count >= ranked.size or objective.positions(few).size > _QUICK:
+            break
+        if (fewer := cone.search(objective, few)) and fewer.count >= found.count:
+            return Separation(found.step, few)
+    return Separation(found.step, ranked)
+
+
+def listed(names: Sequence[Any]) -> str:
+    """Names as quoted text, with control characters escaped, and no more than a line's worth."""
+    rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(map(repr, names[:_NAMED])) + rest
+
+
+def warning(separation: Separation, X: Any) -> SeparationWarning:
+    """The warning, with the names of X's columns if it has any."""
+    columns = separation.columns.tolist()
+    names = list(X.columns[columns]) if hasattr(getattr(X, "columns", None), "tolist") else columns
+    subject = "Column {} separates" if len(columns) == 1 else "Columns {} separate"
+    return SeparationWarning(
+        f"{subject.format(listed(names))} the classes: some rows can be predicted perfectly, so "
+        "the unpenalised fit has no optimum, and those coefficients only show where it stopped. "
+        "Use a penalty (a finite C, with a penalty_factor above 0) or, for two classes, "
+        "FirthLogisticRegression.",
+        columns,
+    )
