@@ -11,27 +11,45 @@ from fastlogreg.cli import options
 
 @click.command()
 @click.argument("model", type=options.MODEL)
-@click.argument("file", type=options.FILE)
+@click.argument("file", type=options.FILES)
 @click.option("-o", "--output", type=options.OUT, metavar="OUT", help="[default: standard output]")
 @options.keep
+@options.scheduler
 @options.reading
-def predict(model: str, file: str, output: str | None, keep: tuple[str, ...], **given: Any) -> None:
+def predict(
+    model: str,
+    file: str,
+    output: str | None,
+    keep: tuple[str, ...],
+    scheduler: str | None,
+    **given: Any,
+) -> None:
     """Write CSV with a prediction and the probabilities for each row.
 
-    Columns are matched by name, and those that the model does not use are ignored.
+    Columns are matched by name, and those that the model does not use are ignored. FILE may be a
+    folder, or a glob in quotes, whose files are taken in the order of their names.
 
     \b
     Example:
       fastlogreg predict titanic.json passengers.csv --keep PassengerId -o predictions.csv
     """
+    from fastlogreg.cli.printing import progress
+    from fastlogreg.workflow import partitions
     from fastlogreg.workflow.modelfile import load_model
     from fastlogreg.workflow.options import Reading
     from fastlogreg.workflow.output import atomic_write, check_outputs, write_csv
 
     output = None if output == "-" else output
-    check_outputs([output], [model, file])
-    tables = load_model(model).predict_batches(file, Reading(**given), keep)
-    with atomic_write(output) if output else nullcontext(sys.stdout) as out:
+    check_outputs([output], [model, *partitions.inputs(file)])
+    loaded, reading = load_model(model), Reading(**given)
+    if partitions.is_partitioned(file):
+        tables = partitions.predict_files(loaded, file, reading, keep, progress)
+    else:
+        tables = loaded.predict_batches(file, reading, keep)
+    with (
+        partitions.connected(scheduler, file),
+        atomic_write(output) if output else nullcontext(sys.stdout) as out,
+    ):
         write_csv(tables, out)
 
 

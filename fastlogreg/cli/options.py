@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import glob
 import math
 from collections.abc import Callable
 from dataclasses import fields
@@ -13,6 +14,16 @@ Options = TypeVar("Options")
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 MODEL = click.Path(exists=True, dir_okay=False)
 OUT = click.Path(dir_okay=False)
+
+
+class _Files(click.Path):
+    """A file, a folder, or a glob, whose matches are looked for later."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return value if glob.escape(value) != value else super().convert(value, param, ctx)
+
+
+FILES = _Files(exists=True, allow_dash=True)
 
 
 class Range(click.FloatRange):
@@ -62,6 +73,9 @@ def _columns(name: str, help: str) -> Callable[[Any], Any]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 text = _columns("--text", "Free text, to use as TF-IDF.")
 keep = _columns("--keep", "Copy these columns to the output.")
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask cluster, for a folder or a glob of files."
+)
 
 roles = _all(
     click.option("--target", metavar="COLUMN", help="The labels. [default: the last column]"),

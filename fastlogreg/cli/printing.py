@@ -1,7 +1,7 @@
 """Results on standard output: tables for people, JSON for scripts."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -28,13 +28,16 @@ def json(result: Mapping[str, Any]) -> None:
     click.echo(msgspec.json.format(encoded, indent=2).decode())
 
 
-def folds(items: Sequence[Any]) -> Iterable[Any]:
-    from rich.progress import track
+def progress(items: Sequence[Any], title: str) -> Iterator[Any]:
+    """A bar on a terminal, and elsewhere a line. Standard output is left alone."""
+    from rich.progress import Progress
 
-    shown = sys.stderr.isatty()
-    return track(
-        items, "Cross-validating", console=Console(stderr=True), transient=True, disable=not shown
-    )
+    if not sys.stderr.isatty():
+        click.echo(f"{title}: {len(items):,} to go...", err=True)
+        yield from items
+        return
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        yield from bar.track(items, description=title)
 
 
 def training(result: Training) -> None:

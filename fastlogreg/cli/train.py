@@ -35,14 +35,14 @@ def _class_weight(ctx: click.Context, param: click.Parameter, items: tuple[str, 
 
 
 @click.command()
-@click.argument("file", type=options.FILE)
+@click.argument("file", type=options.FILES)
 @click.option("--model", type=options.OUT, metavar="OUT", help="Save the model here.")
 @click.option("--report", type=options.OUT, metavar="OUT.html", help="Write a page with pictures.")
 @options.as_json
 @options.roles
 @options.text
 @click.option("--degree", type=click.IntRange(1), default=1, help="Add products of the numbers.")
-@click.option("--test", type=options.FILE, help="Test on this file, and train on all of FILE.")
+@click.option("--test", type=options.FILES, help="Test on this file, and train on all of FILE.")
 @click.option(
     "--test-size",
     type=Range(0, 1, max_open=True),
@@ -85,6 +85,7 @@ def _class_weight(ctx: click.Context, param: click.Parameter, items: tuple[str, 
 @click.option(
     "--tol", type=_POSITIVE, help="Scales the allowed gap to the optimum. [default: 1e-4]"
 )
+@options.scheduler
 @options.reading
 @click.pass_obj
 def train(
@@ -93,11 +94,13 @@ def train(
     model: str | None,
     report: str | None,
     as_json: bool,
+    scheduler: str | None,
     **given: Any,
 ) -> None:
     """Train on a labelled file, and test on rows held out from it.
 
-    FILE is CSV, TSV, Parquet, Excel or LIBSVM text, or - for standard input.
+    FILE is CSV, TSV, Parquet, Excel or LIBSVM text, or - for standard input. It may also be a
+    folder, or a glob in quotes, of Parquet or CSV files that together need not fit in memory.
 
     \b
     Examples:
@@ -111,17 +114,22 @@ def train(
         raise click.ClickException('--report needs matplotlib: pip install "fastlogreg[plot]"')
 
     from fastlogreg.cli import printing
-    from fastlogreg.workflow import modelfile, output, training
+    from fastlogreg.workflow import modelfile, output, partitions, training
     from fastlogreg.workflow.notices import counted, notice
     from fastlogreg.workflow.options import Reading, Roles
 
-    output.check_outputs([model, report], [file, given["test"]])
+    output.check_outputs([model, report], partitions.inputs(file, given["test"]))
     roles, reading = options.take(Roles, given), options.take(Reading, given)
     estimator = training.make_estimator(bool(roles.ordinal), given.pop("firth"), **settings)
     rest = {name: value for name, value in given.items() if value is not None}
-    result = training.train(
-        file, estimator, roles=roles, reading=reading, progress=printing.folds, **rest
-    )
+    if partitions.is_partitioned(file) and hasattr(estimator, "verbose"):
+        estimator.verbose = 1  # each iteration reads every file
+    with partitions.connected(scheduler, file):
+        result = training.train(
+            file, estimator, roles=roles, reading=reading, progress=printing.progress, **rest
+        )
+    if hasattr(estimator, "verbose"):
+        result.model.estimator.verbose = 0
     if model:
         modelfile.save(result.model, model)
         held_out = (

@@ -1,5 +1,6 @@
 """Telling Dask input from other input, at no cost to those who have none."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,6 +10,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def is_dask(X: Any) -> bool:
     return type(X).__module__.startswith("dask")
+
+
+def for_workers(model: Any) -> Any:
+    """The model as it is now, on one thread: there is already a task on every core."""
+    model._check_fitted()
+    serial = copy.copy(model)
+    serial.n_jobs = 1
+    return serial
 
 
 def lazy_on_dask(method: Method) -> Method:

@@ -1,6 +1,5 @@
 """What the estimators do with Dask collections: read them for a fit, predict and score."""
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogreg.estimators.data import Arrange, Data, class_multipliers, kept_classes
+from fastlogreg.estimators.lazy import for_workers
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
 from fastlogreg.sources.convert import per_row
@@ -58,14 +58,6 @@ def _label_type(scans: dict[int, Scan]) -> Any:
     return first
 
 
-def _for_workers(model: Any) -> Any:
-    """The model as it is now, on one thread: Dask already runs a task on every core."""
-    model._check_fitted()
-    serial = copy.copy(model)
-    serial.n_jobs = 1
-    return serial
-
-
 def _predict_chunk(method: Any, like: np.ndarray, X: Any, offset: Any) -> np.ndarray:
     if not X.shape[0]:
         return like[:0]
@@ -74,7 +66,7 @@ def _predict_chunk(method: Any, like: np.ndarray, X: Any, offset: Any) -> np.nda
 
 def predict(model: Any, name: str, X: Any, offset: Any = None) -> Any:
     """A predict method's results as a Dask array, with a block for each of X's chunks."""
-    method = getattr(_for_workers(model), name)
+    method = getattr(for_workers(model), name)
     chunks = Chunks(X, {"offset": offset})
     # One row of zeros shows the results' shape and type, and any wrong columns, at once.
     if hasattr(X, "columns"):
@@ -94,7 +86,7 @@ def _score_chunk(model: Any, X: Any, y: Any, weights: Any, offset: Any) -> tuple
 
 def score(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
     """The accuracy, in one pass."""
-    job = partial(_score_chunk, _for_workers(model))
+    job = partial(_score_chunk, for_workers(model))
     parts = _labelled(X, y, sample_weight, offset, model.n_jobs).scan(lambda at: job)
     right, total = np.sum([(0.0, 0.0), *parts.values()], axis=0)
     if not total:

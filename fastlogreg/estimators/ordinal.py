@@ -10,6 +10,7 @@ from scipy.special import log_expit
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import training_data
+from fastlogreg.estimators.lazy import lazy_on_dask
 from fastlogreg.estimators.options import check_options, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
@@ -136,6 +137,7 @@ class OrdinalLogisticRegression(LinearClassifier):
         self.coef_ = super().densify().coef_[0]
         return self
 
+    @lazy_on_dask
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """The logarithms of the probabilities, which stay finite where those underflow."""
         scores = self._link(SCORE, X, offset)
@@ -152,10 +154,12 @@ class OrdinalLogisticRegression(LinearClassifier):
             logs[1:-1] += np.log(-np.expm1(cuts[:-1] - cuts[1:]))
         return logs.T
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Probabilities, (rows, classes)."""
         return np.exp(self.predict_log_proba(X, offset))
 
+    @lazy_on_dask
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """For two classes the log odds, (rows,); for more, each class's log probability."""
         logs = self.predict_log_proba(X, offset)

@@ -20,6 +20,7 @@ Values: TypeAlias = np.ndarray | pd.Categorical | pd.Series
 FEW_VALUES = 10  # up to this many distinct values never make an identifier
 SURELY_COUNTED = 50  # so many whole numbers in a narrow range, none twice, are no measurement
 SENTENCE_WORDS = 4
+COUNTER_NOTE = "left out as an identifier or row counter (--numeric keeps it)"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|uuid|key)$|^unnamed: 0$|^__index)|[a-z]I[dD]$")
 
 
@@ -127,8 +128,8 @@ def _numbers(cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray) -> Ty
     if np.isnan(values).all():
         nameless = re.fullmatch(r"column_\d+", cells.name)
         return Typed(None, note="" if nameless else "left out, as it is empty")
-    if _is_counter(cells.name, values):
-        return Typed(None, note="left out as an identifier or row counter (--numeric keeps it)")
+    if is_counter(cells.name, values):
+        return Typed(None, note=COUNTER_NOTE)
     if cells.plain_numbers is not None:
         return Typed(column, values)
     largest = int(np.nanargmax(np.abs(values)))
@@ -136,7 +137,7 @@ def _numbers(cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray) -> Ty
     return Typed(column, values, f"read as numbers, such as {values[largest]:.15g} for {cell}")
 
 
-def _is_counter(name: str, values: np.ndarray) -> bool:
+def is_counter(name: str, values: np.ndarray) -> bool:
     rows, top = len(values), values[:1000]
     if rows < FEW_VALUES or (top != np.rint(top)).any() or len(pd.unique(top)) <= len(top) / 2:
         return False

@@ -108,14 +108,13 @@ def read_training(
             "If it should have more, pass --delimiter."
         )
     given = _given_roles(names, roles)
-    target, weight, groups = (
+    weight, groups = (
         next((name for name in given if given[name] == role), None)
-        for role in ("--target", "--weight", "--groups")
+        for role in ("--weight", "--groups")
     )
-    if target is None:
-        target = _last_column(batch, given)
-        if batch.matrix is None:
-            notice(f"The target is the last column, {quoted(target)}; --target names another.")
+    target = find_target(batch, roles)
+    if roles.target is None and batch.matrix is None:
+        notice(f"The target is the last column, {quoted(target)}; --target names another.")
     labels = read_labels(batch.cells(target, reading.missing), roles.match_case)
     batch, labels = batch.take(labels.notna()), labels[labels.notna()]
     weights = _weights(batch.cells(weight, reading.missing)) if weight else None
@@ -201,8 +200,13 @@ def _empty_tail(batch: Batch) -> int:
     raise ValueError("The file has no values.")
 
 
-def _last_column(batch: Batch, given: dict[str, str]) -> str:
+def find_target(batch: Batch, roles: Roles) -> str:
+    """The column that --target names, or else the last one that has no other role."""
     names = batch.table.column_names
+    given = _given_roles(names, roles)
+    for name in given:
+        if given[name] == "--target":
+            return name
     for name in reversed(names[: len(names) - _empty_tail(batch)]):
         if given.get(name, "--categorical") == "--categorical":
             return name

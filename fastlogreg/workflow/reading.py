@@ -32,7 +32,7 @@ from fastlogreg.workflow.header import find_layout
 from fastlogreg.workflow.notices import listing, notice, quoted
 from fastlogreg.workflow.options import Reading
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Batch
 
 BATCH_ROWS = 1 << 16  # of Parquet: large enough to hide the cost of a call, and a bound on memory
 _LIBSVM = re.compile(
@@ -50,8 +50,8 @@ def read_table(source: Source, reading: Reading) -> Batch:
 
 def read_batches(source: Source, reading: Reading) -> Iterator[Batch]:
     """At least one batch. The format is told by the content, and "-" is standard input."""
-    if isinstance(source, pd.DataFrame):
-        yield _from_frame(source, reading)
+    if isinstance(source, pd.DataFrame | Batch):
+        yield source if isinstance(source, Batch) else _from_frame(source, reading)
         return
     with ExitStack() as stack:
         path = _rereadable(os.fspath(source), stack)
@@ -98,6 +98,8 @@ def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
         for part in file.iter_batches(BATCH_ROWS) if file.metadata.num_rows else empty:
             table = pa.table(part.columns, names=names)
             table.validate(full=True)
+            # pandas stores its index last, where the labels are looked for.
+            table = table.select(sorted(names, key=lambda name: not name.startswith("__index_level")))
             yield Batch(table, done + 1 + np.arange(len(part)), reading.decimal or ".")
             done += len(part)
 

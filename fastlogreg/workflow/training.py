@@ -24,6 +24,8 @@ from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.model import Model, Recipe
 from fastlogreg.workflow.notices import listing, notice
 from fastlogreg.workflow.options import Reading, Roles
+from fastlogreg.workflow.partition_training import Partitioned
+from fastlogreg.workflow.partitions import Progress, is_partitioned, silently
 from fastlogreg.workflow.reading import Source
 
 C_GRID = np.logspace(-4, 4, 9)  # scikit-learn's range, at round numbers
@@ -124,12 +126,13 @@ def train(
     cv: int | None = None,
     degree: int = 1,
     threshold: float | None = None,
-    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+    progress: Progress = silently,
 ) -> Training:
     """Fit a copy of `estimator` to a file or a DataFrame, and test it on rows that it never saw.
 
     Those are the file `test`, or else a share `test_size` of each class. `cv` is a number of folds
-    of the training rows, by which C is chosen. `progress` wraps the list of folds.
+    of the training rows, by which C is chosen. `progress` wraps each list of folds or files.
+    A folder or a glob is read a few files at a time, on the current Dask client if there is one.
     """
     roles, reading = roles or Roles(), reading or Reading()
     estimator = make_estimator(bool(roles.ordinal)) if estimator is None else clone(estimator)
@@ -141,7 +144,12 @@ def train(
         estimator.set_params(order=None)
     if cv and not hasattr(estimator, "C"):
         raise ValueError("--cv chooses C, which this model does not have.")
-    schema, classes, data = read_training(source, reading, roles)
+    files = None
+    if is_partitioned(source) or is_partitioned(test):
+        files = Partitioned(source, test, reading, roles, test_size, seed, progress)
+        files.check(estimator, cv)
+        test, test_size = None, 0  # `data` is then a sample of the training rows alone
+    schema, classes, data = files.read() if files else read_training(source, reading, roles)
     if threshold is not None and (len(classes) > 2 or roles.ordinal):
         raise ValueError(
             f"--threshold needs two unordered classes; the labels are {listing(classes)}."
@@ -154,7 +162,7 @@ def train(
     learn = partial(
         Preprocessor.fit, degree=degree, reference=not penalised, match_case=roles.match_case
     )
-    preprocessor = learn(data)
+    preprocessor = learn(data, exact=files is not None)
     preprocessor.describe(data.features.columns)
     used = {encoder.column for encoder in preprocessor.encoders}
     schema = structs.replace(schema, columns=[c for c in schema.columns if c.name in used])
@@ -162,17 +170,23 @@ def train(
         held_out = schema.read_labelled(test, reading, classes)
     losses = paths = None
     if cv:
-        folds = progress(_folds(data, cv, seed))
+        folds = progress(_folds(data, cv, seed), "Cross-validating")
         losses, paths = _cross_validate(estimator, data, folds, learn, preprocessor.names)
         estimator.set_params(C=min(losses, key=losses.__getitem__))
-    X = preprocessor.transform(data)
+    if files:
+        (X, y, weights), n_rows = files.arrays(schema, classes, preprocessor), files.n_rows
+    else:
+        X, y, weights, n_rows = preprocessor.transform(data), data.y, data.weights, len(data)
     with naming_columns(preprocessor.names):
-        estimator.fit(X, data.y, sample_weight=data.weights)
+        estimator.fit(X, y, sample_weight=weights)
     estimator.classes_ = np.array(classes, object)
     positive = classes[1] if len(classes) == 2 else None
-    model = Model(estimator, Recipe(schema, preprocessor, len(data), positive, threshold))
+    model = Model(estimator, Recipe(schema, preprocessor, n_rows, positive, threshold))
     if roles.positive is not None:
         model = model.with_positive(roles.positive)
+    if files:
+        fitted, tested, shown = files.score(model)
+        return Training(model, fitted, tested, None, shown)
     if held_out is None:
         return Training(model, model.score(data), None, losses, data, paths)
     fitted = metrics.accuracy(data.y, model.decide(estimator.predict_proba(X)), data.weights)
