@@ -10,11 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold, check_cv
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.folds import Fold
 from fastlogreg.estimators.options import check_option, check_options, strength
 from fastlogreg.estimators.path import grid, walk
+from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.limits import require_memory
@@ -22,7 +22,7 @@ from fastlogreg.sources import MemorySource
 from fastlogreg.sources.convert import per_row
 
 
-class LogisticRegressionCV(LinearClassifier):
+class LogisticRegressionCV(SummaryMixin):
     """Logistic regression with C and l1_ratio chosen by cross-validation.
 
     Parameters

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.options import check_options, strength
+from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective
 
@@ -19,7 +19,7 @@ def _streams(model: "LogisticRegression") -> bool:
     return True
 
 
-class LogisticRegression(LinearClassifier):
+class LogisticRegression(SummaryMixin):
     """Logistic regression that reaches the optimum on raw data; a drop-in for scikit-learn's.
 
     It minimises F = sum(weight * log loss) + penalty / C, with a free intercept.

@@ -8,20 +8,21 @@ import scipy.sparse as sp
 from scipy.special import log_expit
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.lazy import lazy_on_dask
 from fastlogreg.estimators.options import check_options, strength
+from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
+from fastlogreg.sources import Source
 
 # What pandas calls labels that have an order of their own.
 _ORDERED = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "time")
 
 
-class OrdinalLogisticRegression(LinearClassifier):
+class OrdinalLogisticRegression(SummaryMixin):
     """Proportional odds: logit P(y <= classes_[k]) = thresholds_[k] - x . coef_.
 
     Parameters
@@ -126,6 +127,10 @@ class OrdinalLogisticRegression(LinearClassifier):
         coef = self._weights()[0]
         suits = len(coef) == objective.source.n_features
         return objective.pack(coef, -self.thresholds_) if suits else None
+
+    def _as_fitted(self, source: Source) -> tuple[Objective, Array]:
+        objective = self._objective(source, Ordinal(len(self.classes_)))
+        return objective, objective.pack(self._weights()[0], -self.thresholds_)
 
     def _weights(self) -> tuple[Array, Array]:
         """The score x . coef_ has no intercept: the thresholds are applied to it afterwards."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.limits import require_memory
 from fastlogreg.losses import Quadratic
 from fastlogreg.objective import Objective
 from fastlogreg.sources.base import Frame
@@ -18,6 +19,17 @@ _RESOLVED = 1e-10  # smaller eigenvalues are measured again, on the whitened col
 # their squared centres. The second is the rounding of the values themselves.
 _OF_VARIANCE, _OF_CENTRE = 1e-22, 1e-29
 INVOLVED = 1e-6  # a term's part in a direction counts from here; rounding leaves far less
+_SQUARES = 12  # matrices the size of the Hessian that are held at once
+
+
+def require_room(objective: Objective, job: str) -> None:
+    """Refuse at once a job whose Hessian and Gram matrices, which are padded, would not fit."""
+    grams = objective.loss.n_grams(True) * (objective.source.n_features + 33.0) ** 2
+    require_memory(
+        8 * (_SQUARES * float(objective.size) ** 2 + 2 * grams),
+        f"{job}, with {objective.size:,} parameters,",
+        "Use fewer columns or classes.",
+    )
 
 
 class Coordinates:
@@ -91,6 +103,18 @@ class Coordinates:
         slopes = np.vstack([np.kron(self.turn, each), np.kron(self.shift, shared)[:n_intercepts]])
         intercepts = np.eye(len(slopes), n_intercepts, n_intercepts - len(slopes))
         return np.hstack([slopes, intercepts])[:, self.used]
+
+    def whiten(self, params: Array) -> Array:
+        """The inverse of `matrix`, for a model of one score, less any collinear part."""
+        coef, spread = self.objective.coef(params)[self.plain.columns, 0], self.spread
+        both = np.hstack([self.turn, self._null]) * spread[:, None]
+        slopes = np.linalg.solve(both, coef * spread)[: self.rank]
+        return np.append(slopes, params[self.objective.n_coef :] + self._mean @ coef)
+
+    def row_root(self, root: Array) -> Array:
+        """From a root of a binary model's covariance, one that acts on [x - centre, 1]."""
+        turned = self.matrix @ root
+        return turned if self.objective.fit_intercept else np.vstack([turned, 0 * turned[:1]])
 
     def collinear(self) -> tuple[Array, bool]:
         """Which columns the others can stand in for, and whether that involves the intercept."""

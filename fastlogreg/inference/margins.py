@@ -74,3 +74,18 @@ def on_params(loss: Loss, values: Array, pulls: Array, fit_intercept: bool) -> A
     by_score = pulls if len(pulls) == loss.n_scores else pulls.sum(axis=0, keepdims=True)
     by_coef = (values[:, :, None] * by_score.T[:, None, :]).reshape(len(values), -1)
     return np.hstack([by_coef, pulls.T]) if fit_intercept else by_coef
+
+
+def residuals(loss: Loss, scores: Array, intercept: Array, labels: Array) -> Array:
+    """The derivative of each row's loss in each of its scores."""
+    pulls = doubts(loss, scores, labels)
+    if isinstance(loss, Ordinal):  # a class between two cuts also pushes them apart
+        pulls += np.concatenate([[0], 1 / np.expm1(-np.diff(intercept)), [0]])[labels]
+    return -on_scores(loss, pulls, labels)
+
+
+def leverages(values: Array, scores: Array, root: Array) -> Array:
+    """The hat values of binary rows of weight 1, from `Coordinates.row_root`."""
+    turned = values @ root[:-1]
+    turned += root[-1]
+    return np.einsum("ij,ij->i", turned, turned) * expit(scores) * expit(-scores)

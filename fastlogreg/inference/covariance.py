@@ -1,0 +1,127 @@
+"""Sandwich covariances. A row of weight w counts as w rows, all in the same cluster."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from fastlogreg.inference import margins
+from fastlogreg.inference.coordinates import Coordinates
+from fastlogreg.inference.optimum import Optimum
+from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.losses import SCORE
+from fastlogreg.limits import require_memory
+from fastlogreg.losses import Loss, Ordinal
+from fastlogreg.sources import MemorySource, Source
+from fastlogreg.sources.base import Frame
+from fastlogreg.sources.convert import check_length
+
+KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
+_LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 - h, by which a squared residual is divided
+
+
+def check_kind(kind: Any, loss: Loss, groups: Any) -> None:
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}; got {kind!r}.")
+    if kind in _LEVERAGE_POWER and loss.n_classes > 2:
+        family = "an ordinal" if isinstance(loss, Ordinal) else "a softmax"
+        raise ValueError(
+            f"cov={kind!r} needs one leverage a row, which {family} model does not have. "
+            "Use 'HC0' or 'HC1'."
+        )
+    if (kind == "cluster") != (groups is not None):
+        raise ValueError("cov='cluster' and groups go together: give both, or neither.")
+
+
+def number_groups(groups: Any, source: Source) -> tuple[Array, int]:
+    """A code for each row, and the number of clusters that have weight."""
+    if not isinstance(source, MemorySource):
+        raise ValueError("cov='cluster' needs data in memory. Use 'HC0' or 'HC1', or compute X.")
+    check_length("groups", np.shape(groups), source.n_rows)
+    codes = pd.factorize(pd.Series(groups))[0]
+    if codes.min() < 0:
+        raise ValueError(f"groups has a missing value at row {codes.argmin()}. Drop that row.")
+    count = np.count_nonzero(np.bincount(codes, source.weights if source.weights.size else None))
+    if count < 2:
+        raise ValueError("cov='cluster' needs at least 2 groups, and is reliable from about 40.")
+    return codes, int(count)
+
+
+class _Rows:
+    """Each row's gradient in whitened coordinates, with what a worker needs to compute it."""
+
+    def __init__(self, basis: Coordinates, params: Array, multipliers: Array) -> None:
+        objective = basis.objective
+        self.loss, self.fit_intercept = objective.loss, objective.fit_intercept
+        self.coef, self.intercept = objective.unpack(params)
+        self.frame: Frame = basis.plain
+        self.turn, self.shift, self.used = basis.turn, basis.shift, basis.used
+        self.multipliers = multipliers
+
+    def slabs(self, part: MemorySource) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """Ranges of rows, with their centred values, first scores and gradients."""
+        loss = self.loss
+        for rows in margins.slabs(part.n_rows, self.coef.size + loss.n_intercepts):
+            scores = part.predict(
+                SCORE, self.coef, np.zeros(loss.n_scores), (rows.start, rows.stop)
+            )
+            scores = scores + self.intercept[:, None]
+            values = margins.centred(part, rows, self.frame)
+            pulls = margins.residuals(loss, scores, self.intercept, part.labels[rows])
+            whitened = values @ self.turn + self.shift
+            gradients = margins.on_params(loss, whitened, pulls, self.fit_intercept)
+            yield rows, values, scores[0], gradients if self.used.all() else gradients[:, self.used]
+
+
+def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> Array:
+    meat = np.zeros((each.used.sum(),) * 2)
+    for rows, values, scores, gradients in each.slabs(part):
+        multipliers = each.multipliers[part.labels[rows]]
+        weights = margins.weights_of(part, rows) * multipliers
+        if root is not None:
+            rest = np.where(
+                weights > 0, 1 - multipliers * margins.leverages(values, scores, root), 1
+            )
+            if rest.min() < 1e-9:
+                raise ValueError(
+                    "A row has a leverage of 1 or more, so HC2 and HC3 are undefined. Weights count "
+                    "as repeated rows: scale up any that are below 1, or use 'HC0'."
+                )
+            weights /= rest**power
+        gradients *= np.sqrt(weights)[:, None]
+        meat += gradients.T @ gradients
+    return meat
+
+
+def _by_cluster(part: MemorySource, each: _Rows, codes: Array) -> Array:
+    shape = int(codes.max()) + 1, int(each.used.sum())
+    require_memory(8 * shape[0] * shape[1], f"Summing {shape[0]:,} clusters", "Use cov='HC1'.")
+    sums = np.zeros(shape)
+    for rows, _, _, gradients in each.slabs(part):
+        present, places = np.unique(codes[rows], return_inverse=True)
+        member = sp.csr_array((margins.weights_of(part, rows), (places, np.arange(places.size))))
+        sums[present] += member @ gradients
+    return sums.T @ sums
+
+
+def sandwich(
+    optimum: Optimum, kind: str, n_rows: float, multipliers: Array, groups: tuple[Array, int] | None
+) -> Array:
+    """The robust covariance. `multipliers` are the classes' weights, which repeat no row."""
+    basis, root = optimum.basis, optimum.root
+    source, each = basis.objective.source, _Rows(basis, optimum.params, multipliers)
+    if groups is not None:
+        meat = source.gather(_by_cluster, each, groups[0]) * (groups[1] / (groups[1] - 1))
+    else:
+        power = _LEVERAGE_POWER.get(kind, 0)
+        meat = source.gather(_by_row, each, power, basis.row_root(root) if power else None)
+    if kind == "HC1":
+        if n_rows <= len(root):
+            raise ValueError(
+                f"cov='HC1' needs more rows ({n_rows:g}, by weight) than parameters ({len(root)}). "
+                "Use 'HC0'."
+            )
+        meat *= n_rows / (n_rows - len(root))
+    return root @ (root.T @ meat @ root) @ root.T

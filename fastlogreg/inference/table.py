@@ -1,0 +1,93 @@
+"""`Summary`: a fit's table and figures, and how they print."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastlogreg.kernels.jit import Array
+
+_COV = {"model": "model-based", "cluster": "cluster-robust"}
+_PRINTED = ["coef", "std_err", "z", "p_value", "ci_low", "ci_high", "odds_ratio"]  # fit 100 columns
+_LONGEST_NAME = 60  # in a terminal, where one long name would push every figure off the screen
+
+
+def make_table(
+    index: pd.Index, coef: Array, std_err: Array, p_value: Array, low: Array, high: Array
+) -> pd.DataFrame:
+    with np.errstate(all="ignore"):
+        columns = {"coef": coef, "std_err": std_err, "z": coef / std_err, "p_value": p_value}
+        columns |= {"ci_low": low, "ci_high": high, "odds_ratio": np.exp(coef)}
+        columns |= {"odds_ratio_low": np.exp(low), "odds_ratio_high": np.exp(high)}
+    return pd.DataFrame(columns, index)
+
+
+def _visible(name: Any) -> str:
+    """Text in which no character can move the cursor or start an escape sequence."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
+
+
+def _figure(value: float, form: str = "#.4g") -> str:
+    return "-" if np.isnan(value) else format(value, form).rstrip(".")
+
+
+def _p_value(value: float) -> str:
+    return "<1e-300" if value < 1e-300 else _figure(value, ".1e" if value < 1e-4 else ".4f")
+
+
+@dataclass(repr=False, eq=False)
+class Summary:
+    """A row for each term in `table`, and the figures of the whole fit.
+
+    A figure that does not hold for this fit is NaN, and `notes` says why.
+    """
+
+    title: str
+    table: pd.DataFrame
+    cov: str
+    level: float
+    n_obs: float  # the rows, counted by their weights
+    n_params: int  # that the data can tell apart
+    log_likelihood: float
+    null_log_likelihood: float  # with no slopes
+    aic: float
+    bic: float
+    pseudo_r2: float  # McFadden's
+    lr_statistic: float  # tests that every slope is 0
+    lr_df: int
+    lr_p_value: float
+    collinear: list[Any]
+    separated: list[Any]
+    notes: list[str]
+
+    def _heading(self) -> list[str]:
+        return [
+            self.title,
+            f"{self.n_obs:,.10g} rows, {self.n_params:,} parameters; "
+            f"{_COV.get(self.cov, self.cov)} standard errors; {100 * self.level:.6g}% intervals",
+            f"Log-likelihood {_figure(self.log_likelihood, ',.3f')}, "
+            f"AIC {_figure(self.aic, ',.3f')}, BIC {_figure(self.bic, ',.3f')}, "
+            f"McFadden R-squared {_figure(self.pseudo_r2, '.4f')}",
+            f"Likelihood ratio {_figure(self.lr_statistic, ',.3f')} on {self.lr_df:,} df, "
+            f"p-value {_p_value(self.lr_p_value)}",
+        ]
+
+    def _cells(self, columns: list[str]) -> pd.DataFrame:
+        cells = {
+            name: list(map(_p_value if name == "p_value" else _figure, self.table[name]))
+            for name in columns
+        }
+        return pd.DataFrame(cells, self.table.index, dtype=object)
+
+    def __repr__(self) -> str:
+        cells = self._cells(_PRINTED).rename(index=lambda name: _visible(name)[:_LONGEST_NAME])
+        lines = [*map(_visible, self._heading()), "", cells.to_string(index_names=False)]
+        return "\n".join(lines + [""] * bool(self.notes) + list(map(_visible, self.notes)))
+
+    def _repr_html_(self) -> str:
+        title, *figures = map(escape, self._heading())
+        table = self._cells(list(self.table.columns)).to_html(escape=True)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f"<div><p><b>{title}</b><br>{'<br>'.join(figures)}</p>{table}{notes}</div>"

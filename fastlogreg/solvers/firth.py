@@ -1,0 +1,84 @@
+"""Newton's method for a loss with Firth's penalty, whose own Hessian is too dear to form.
+
+The curvature is the information plus an estimate of the penalty's, learned from the steps so far.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.solvers.result import Result
+
+_LONGEST_STEP = 3.0  # the penalty is not convex, and longer steps can leave the nearest valley
+_MAX_TRIES = 30  # each shortens the step to a third
+_SKIP_UPDATE = 1e-6  # a rank-one update whose denominator is a smaller share than this is unstable
+
+
+class Penalised(NamedTuple):
+    """The loss less half the log determinant of the information, at `params`."""
+
+    params: Array
+    value: float
+    gradient: Array
+    information: Array
+    loss: float
+    penalty_gradient: Array
+    noise: float  # how far rounding may have moved the value
+
+
+def _newton(curvature: Array, gradient: Array, free: Array) -> Array:
+    factor = cho_factor(free.T @ curvature @ free, check_finite=False)
+    return -free @ cho_solve(factor, free.T @ gradient, check_finite=False)
+
+
+def _lower(evaluate: Callable[[Array], Penalised], at: Penalised, step: Array) -> Penalised | None:
+    step = step * min(1.0, (_LONGEST_STEP + np.abs(at.params).max() / 2) / np.abs(step).max())
+    for _ in range(_MAX_TRIES):
+        point, slope = evaluate(at.params + step), at.gradient @ step
+        change = point.value - at.value
+        if change <= 1e-4 * slope or (change <= at.noise and point.gradient @ step <= -slope / 2):
+            return point
+        step = step / 3
+    return None
+
+
+def minimise(
+    evaluate: Callable[[Array], Penalised],
+    start: Array,
+    gap: float,
+    max_iter: int,
+    free: Array | None = None,
+) -> tuple[Result, Penalised]:
+    """Descend until within `gap` of a minimum, or of rounding, along the columns of `free` alone.
+
+    Parameters must be whitened, so that a step of 1 moves a typical score by about 1.
+    """
+    free = np.eye(start.size) if free is None else free
+    point, learned = evaluate(start), np.zeros((start.size,) * 2)
+    history, predicted = [point.value], 0.0
+    while free.size:
+        before = predicted or np.inf
+        if not np.isfinite(point.value):
+            return Result(point.params, history, False), point
+        try:
+            step = _newton(point.information + learned, point.gradient, free)
+        except LinAlgError:
+            learned[:] = 0.0
+            ridge = 1e-13 * np.diag(np.diag(point.information))
+            step = _newton(point.information + ridge, point.gradient, free)
+        predicted = float(-point.gradient @ step) / 2
+        if predicted <= gap or before <= predicted <= point.noise or len(history) > max_iter:
+            break
+        lower = _lower(evaluate, point, step)
+        if lower is None:
+            break
+        moved = lower.params - point.params
+        missed = lower.penalty_gradient - point.penalty_gradient - learned @ moved
+        if abs(missed @ moved) > _SKIP_UPDATE * np.linalg.norm(missed) * np.linalg.norm(moved):
+            learned += np.outer(missed, missed) / (missed @ moved)
+        point = lower
+        history.append(point.value)
+    return Result(point.params, history, predicted <= max(gap, point.noise), predicted), point
