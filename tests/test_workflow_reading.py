@@ -92,6 +92,7 @@ FORMS = {
     "row counter": CLEAN.to_csv(),
     "unlabelled row": joined(HEADER, *LINES, "1.5,30,Rome,2024-01-01,"),
     "Parquet": CLEAN.to_parquet(),
+    "Parquet with an index": CLEAN.set_axis(np.arange(ROWS) ** 2).to_parquet(),
 }
 
 

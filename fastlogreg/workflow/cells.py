@@ -153,6 +153,8 @@ class Cells:
                     prepare(self.array[:_PROBE]).cast(pa.float64())  # a failing cast is slow
                     return prepare(self.array).cast(pa.float64()).to_numpy()
             return None
+        if pa.types.is_duration(self.array.type):  # in seconds, whatever the stored unit
+            return self.array.to_numpy() / np.timedelta64(1, "s")
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
         if any(is_kind(self.array.type) for is_kind in kinds):
             return self.array.cast(pa.float64(), safe=False).to_numpy()
