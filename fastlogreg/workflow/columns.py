@@ -159,7 +159,7 @@ def _words(cells: Cells, match_case: bool) -> Typed:
     words = np.mean([len(text.split()) for text in cells.probe.to_pylist()])
     if words >= SENTENCE_WORDS:
         return Typed(
-            None, note=f"left out as free text (--text {quoted(cells.name)} uses its words)"
+            None, note=f"left out as free text (train --text {quoted(cells.name)} uses its words)"
         )
     return Typed(None, note="left out, as most of its values occur once (--categorical keeps it)")
 

@@ -16,7 +16,7 @@ from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.reading import Source
-from fastlogreg.workflow.training import make_estimator
+from fastlogreg.workflow.training import make_estimator, naming_columns
 
 
 def summarize(
@@ -51,10 +51,8 @@ def summarize(
         if column != schema.target:
             data = _with_first(data, column, first, given.match_case)
     X = _design(data, given.match_case)
-    outcome = f"{quoted(classes[1])} against" if len(classes) == 2 else "each class against"
-    outcome = " < ".join(classes) if given.ordinal else f"{outcome} {quoted(classes[0])}"
-    notice(f"The model of {quoted(schema.target)} is {outcome}.")
-    estimator.fit(X, labels, sample_weight=data.weights)
+    with naming_columns(list(X.columns)):
+        estimator.fit(X, labels, sample_weight=data.weights)
     estimator.classes_ = np.array(classes, object)
     cov = cov or ("cluster" if given.groups else "model")
     return estimator.summary(
@@ -113,7 +111,7 @@ def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
 
 def as_dict(summary: Any) -> dict[str, Any]:
     """A summary as plain data: its figures, and its table as a list of terms."""
-    figures = {name: value for name, value in vars(summary).items() if np.isscalar(value)}
+    figures = {name: value for name, value in vars(summary).items() if name != "table"}
     table = summary.table
     terms = table.rename_axis("term") if table.index.nlevels == 1 else table
     return figures | {"table": terms.reset_index().to_dict("records")}

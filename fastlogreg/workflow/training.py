@@ -290,7 +290,8 @@ def naming_columns(names: Sequence[str]) -> Iterator[None]:
         message = warning.message
         if isinstance(message, SeparationWarning) and len(getattr(message, "columns", ())):
             message = SeparationWarning(
-                f"{listing([names[at] for at in message.columns])} separate the classes perfectly, "
-                "so an unpenalised fit has no optimum. Use a penalty (-C) or --firth."
+                f"The classes are separated by {listing([names[at] for at in message.columns])}, "
+                "so an unpenalised fit has no optimum. Use --firth, or train with a penalty (-C).",
+                message.columns,
             )
         warnings.warn(message, stacklevel=3)
