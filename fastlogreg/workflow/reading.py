@@ -99,7 +99,9 @@ def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
             table = pa.table(part.columns, names=names)
             table.validate(full=True)
             # pandas stores its index last, where the labels are looked for.
-            table = table.select(sorted(names, key=lambda name: not name.startswith("__index_level")))
+            table = table.select(
+                sorted(names, key=lambda name: not name.startswith("__index_level"))
+            )
             yield Batch(table, done + 1 + np.arange(len(part)), reading.decimal or ".")
             done += len(part)
 
