@@ -117,6 +117,8 @@ def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning
             separated = separation.find(objective, result)
         if separated:
             result.converged = False
+            if model.solver not in TEXTBOOK:
+                separation.settle(objective, result)
             return separation.warning(separated, X)
     if result.converged:
         return None

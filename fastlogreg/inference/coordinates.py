@@ -65,8 +65,11 @@ class Coordinates:
             real = values > (_OF_VARIANCE * variance + _OF_CENTRE * centre**2) @ turn**2 + 1e-14
             null = np.hstack([null, turn[:, ~real]])
             turn = turn[:, real] / np.sqrt(values[real])
+        if null.size:  # of the equally good answers, the one with the least standardised length
+            null = np.linalg.qr(null * self.spread[:, None])[0]
+            turn -= null @ (null.T * self.spread @ turn) / self.spread[:, None]
         self.turn, self.shift, self.rank = turn, -self._mean @ turn, turn.shape[1]
-        self._null = null / np.linalg.norm(null * self.spread[:, None], axis=0)
+        self._null = null / self.spread[:, None]
         loss = objective.loss
         self.used = np.ones(self.rank * loss.n_scores + objective.size - objective.n_coef, bool)
         if loss.couples_classes:

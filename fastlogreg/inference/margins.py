@@ -80,7 +80,8 @@ def residuals(loss: Loss, scores: Array, intercept: Array, labels: Array) -> Arr
     """The derivative of each row's loss in each of its scores."""
     pulls = doubts(loss, scores, labels)
     if isinstance(loss, Ordinal):  # a class between two cuts also pushes them apart
-        pulls += np.concatenate([[0], 1 / np.expm1(-np.diff(intercept)), [0]])[labels]
+        steps = np.diff(intercept)
+        pulls -= np.concatenate([[0], np.exp(steps) / np.expm1(steps), [0]])[labels]
     return -on_scores(loss, pulls, labels)
 
 

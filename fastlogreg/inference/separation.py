@@ -9,16 +9,23 @@ from fastlogreg.errors import SeparationWarning
 from fastlogreg.inference import overlap
 from fastlogreg.inference.coordinates import INVOLVED, Coordinates
 from fastlogreg.kernels.jit import Array
-from fastlogreg.objective import Objective
-from fastlogreg.solvers.result import Result
+from fastlogreg.objective import Memory, Objective
+from fastlogreg.solvers.auto import minimise
+from fastlogreg.solvers.result import DEFAULT_TOL, Result
 
 _QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 1 min
 _FEW_COLUMNS = (1, 2, 3, 4, 6, 9)  # counts to try, when a direction may use more than it needs
+_PERFECT = 1e-11  # of the null loss: a fit below this predicts every row
+_FAINT_RIDGE = 1e-15  # a row, on standardised columns: its optimum is still perfect
+_SETTLE_COST, _SETTLE_STEPS = 1e9, 100  # a second fit may take some tens of milliseconds
 _NAMED = 10  # columns in a message
 
 
 class Separation(NamedTuple):
-    """`step` raises each separated margin by 1 or more. `columns` are enough to separate them."""
+    """`step` raises each separated margin by 1 or more. `columns` are enough to separate them.
+
+    If they are too many to name, the strongest come first.
+    """
 
     step: Array
     columns: Array
@@ -43,6 +50,12 @@ def find(objective: Objective, result: Result) -> Separation | None:
         return _search(objective, result, columns, basis)
 
 
+def _squares(objective: Objective) -> Array:
+    """Each column's weighted sum of squares, about its mean if there is an intercept."""
+    weight, sums, squares, _ = objective.survey.moments
+    return np.maximum(squares - objective.fit_intercept * sums**2 / weight, 0)
+
+
 def _search(
     objective: Objective, result: Result, columns: Array, basis: Coordinates | None
 ) -> Separation | None:
@@ -54,11 +67,10 @@ def _search(
         found = cone.search(objective, columns)
     if found is None:
         return None
-    coef, moments = objective.coef(found.step), objective.survey.moments
+    coef = objective.coef(found.step)
     if objective.loss.couples_classes:
         coef = coef - coef.mean(axis=1, keepdims=True)
-    spread = moments.squares - objective.fit_intercept * moments.sums**2 / moments.weight
-    sway = np.abs(coef).max(axis=1) * np.sqrt(np.maximum(spread, 0))
+    sway = np.abs(coef).max(axis=1) * np.sqrt(_squares(objective))
     ranked = np.argsort(-sway, kind="stable")[: (sway > INVOLVED * sway.max()).sum()]
     for count in _FEW_COLUMNS:
         few = np.sort(ranked[:count])
@@ -66,7 +78,24 @@ def _search(
             break
         if (fewer := cone.search(objective, few)) and fewer.count >= found.count:
             return Separation(found.step, few)
-    return Separation(found.step, ranked)
+    return Separation(found.step, np.sort(ranked) if ranked.size <= _NAMED else ranked)
+
+
+def settle(objective: Objective, result: Result) -> None:
+    """Make a small, perfect fit repeatable: of all perfect fits, take the widest margin's.
+
+    Where a solver stops on the way to infinity depends on rounding, so that weights and repeated
+    rows, say, would predict new rows differently.
+    """
+    perfect = _PERFECT * objective.null[1]
+    if result.history[-1] > perfect or objective.pass_cost * objective.size > _SETTLE_COST:
+        return
+    ridge = objective.penalty.ridge + _FAINT_RIDGE * _squares(objective)
+    faint = objective.with_penalty(objective.penalty._replace(ridge=ridge))
+    faint.memory = Memory()
+    again = minimise(faint, DEFAULT_TOL, _SETTLE_STEPS)
+    if again.converged and objective.evaluate(again.params).value <= perfect:
+        result.params = again.params
 
 
 def listed(names: Sequence[Any]) -> str:
