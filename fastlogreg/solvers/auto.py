@@ -10,6 +10,7 @@ from fastlogreg.objective import Objective, Penalty, Point
 from fastlogreg.solvers.driver import descend
 from fastlogreg.solvers.proximal import pressure, strongest
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
+from fastlogreg.solvers.row_space import in_row_space
 
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
 _SAMPLE_STEPS = 40
@@ -96,6 +97,13 @@ def minimise(
     goal = Goal(tol, max_iter, null_value, rough, watch)
     if not objective.size:
         return Result(null, [null_value], True, 0.0)
+    if reduced := in_row_space(objective):
+        result = minimise(reduced[0], tol, max_iter, rough=rough, watch=watch)
+        point = objective.evaluate(reduced[1](result.params))
+        slack = goal.allowed(point.value) - result.gap + objective.noise(point)
+        if point.value - result.history[-1] <= slack or not result.converged:
+            return replace(result, params=point.params)
+        start = point.params
     if start is not None and objective.loss.couples_classes and not objective.has_l1:
         by_class = start.reshape(-1, objective.loss.n_scores)
         shifts = by_class.mean(axis=1, keepdims=True)  # steps never change these

@@ -46,14 +46,16 @@ class QuasiNewton:
             amounts.append(float(moved @ rest) / curvature)
             daxpy(change, rest, a=-amounts[-1])
         step = solve(rest)
-        if not self.whole:
-            _, change, curvature = self.pairs[-1]
-            step *= curvature / max(float(change @ solve(change)), 1e-290)
+        _, change, curvature = self.pairs[-1]
+        scale = curvature / max(float(change @ solve(change)), 1e-290)
+        # A whole Hessian is right in scale, until curvature fades as the scores grow.
+        if not self.whole or scale > 1.2:
+            step *= scale
         for (moved, change, curvature), amount in zip(self.pairs, reversed(amounts), strict=True):
             daxpy(moved, step, a=amount - float(change @ step) / curvature)
         return step if free is None else step * free
 
-    def step(self, point: Point) -> Step:
+    def step(self, point: Point, aim: float) -> Step:
         objective, solve = self._objective, self._preconditioner.solve
         gradient, free = point.gradient, None
         if objective.has_l1:
@@ -66,8 +68,8 @@ class QuasiNewton:
         slope = float(gradient @ direction)
         if not slope < 0 and self.pairs:
             self.pairs.clear()
-            return self.step(point)
-        stretch_above = 0.3 if self.whole else 0.85
+            return self.step(point, aim)
+        stretch_above = 0.3 if self.whole and not self.pairs else 0.8
         return Step(direction, slope, -slope / 2, free is not None, stretch_above)
 
     def unexplored(self, point: Point) -> float:
@@ -75,6 +77,17 @@ class QuasiNewton:
         if not (self.whole and self.pairs):
             return 0.0
         return float(point.gradient @ self._preconditioner.solve(point.gradient)) / 2
+
+    def bound(self, point: Point) -> float:
+        """A bound on the gap that needs only an L2 penalty on every column; else infinity."""
+        objective = self._objective
+        if not objective.penalty.ridge.all():
+            return np.inf
+        gradient = steepest(objective, point) if objective.has_l1 else point.gradient
+        coef, slopes = gradient[: objective.n_coef], gradient[objective.n_coef :]
+        by_ridge = float(coef @ (coef / objective.ridge[: objective.n_coef])) / 2
+        # The intercepts have no penalty, but are nearly always solved far better than this.
+        return 1.5 * by_ridge + 100 * float(slopes @ slopes) / point.loss * objective.loss.n_classes
 
     def outgrown(self, point: Point, step: Step, finishing: bool) -> bool:
         return False

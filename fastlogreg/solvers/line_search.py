@@ -25,10 +25,12 @@ def _try(objective: Objective, start: Point, step: Step, length: float) -> tuple
     params = start.params + length * step.direction
     if step.orthant:
         params[(params * start.params < 0) & (objective.l1 > 0)] = 0.0
+    elif length > 1 and objective.has_l1:
+        params[(params * (start.params + step.direction) <= 0) & (objective.l1 > 0)] = 0.0
     point = objective.evaluate(params)
     if not objective.has_l1:
         return point, float(point.gradient @ step.direction)
-    moving = np.where(params == 0, 0.0, step.direction) if step.orthant else step.direction
+    moving = np.where(params == 0, 0.0, step.direction) if step.orthant or length > 1 else step.direction
     side = np.sign(np.where(params == 0, start.params, params))
     return point, float((point.gradient + objective.l1 * side) @ moving)
 

@@ -36,22 +36,47 @@ def _solve_on_support(hessian: Array, l1: Array, point: Array, slope: Array) -> 
     if not support.size:
         return True
     rows, start, strength = hessian[support], point[support], l1[support]
-    move = -solve(factorise(rows[:, support]), slope[support] + strength * np.sign(start))
+    block = rows[:, support]
+    move = -solve(factorise(block.copy()), slope[support] + strength * np.sign(start))
     crossing = (start * (start + move) < 0) & (strength > 0)
     if crossing.any():
-        # Try stopping every such coefficient at zero; failing that, stop at the first.
-        stopped = np.where(crossing, -start, move)
-        gain = stopped @ (slope[support] + 0.5 * (stopped @ rows)[support])
-        if gain + strength @ (np.abs(start + stopped) - np.abs(start)) < 0:
-            move = stopped
-        else:
-            lengths = np.where(crossing, -start / np.where(crossing, move, 1), 1.0)
-            first = np.argmin(lengths)
-            move *= lengths[first]
-            move[first] = -start[first]
+        # Stop such coefficients at zero, shortening the move until that gains, as at the first.
+        lengths = np.where(crossing, -start / np.where(crossing, move, 1), np.inf)
+        length, shortest = 1.0, lengths.min()
+        while True:
+            stopped = np.where(lengths <= length, -start, length * move)
+            gain = stopped @ (slope[support] + 0.5 * (block @ stopped))
+            if length == shortest or gain + strength @ (abs(start + stopped) - abs(start)) < 0:
+                break
+            length = max(min(length / 3, np.median(lengths[lengths <= length])), shortest)
+        move = stopped
     point[support] += move
     slope += move @ rows
     return not crossing.any()
+
+
+def _lasso(
+    hessian: Array, l1: Array, start: Array, gradient: Array, aim: float
+) -> tuple[Array, float, float]:
+    """The move that minimises the model, F's slope along it, and the model's gain.
+
+    It is exact if the gain is near `aim`, as the gain then decides when the fit stops.
+    """
+    target, model, settled, gain = start.copy(), gradient.copy(), False, 0.0
+    for _ in range(_ROUNDS):
+        signs = np.sign(target)
+        sweep(hessian, l1, target, model, _SWEEPS, 1e-6 * aim)
+        done = settled and np.array_equal(signs, np.sign(target))
+        if not done:
+            settled = _solve_on_support(hessian, l1, target, model)
+            done = settled and bool((np.abs(model) <= l1)[target == 0].all())
+        move, before = target - start, gain
+        growth = np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
+        shrinkage = float(l1 @ growth)
+        gain = -float((gradient + model) @ move) / 2 - shrinkage
+        if done or (gain > 100 * aim and gain - before < 0.01 * gain):
+            break
+    return move, float(gradient @ move) + shrinkage, abs(gain)
 
 
 class ProximalNewton:
@@ -85,27 +110,16 @@ class ProximalNewton:
                 both = np.stack([change, expected])
                 hessian += (both.T / [found, -assumed]) @ both
 
-    def step(self, point: Point) -> Step:
+    def step(self, point: Point, aim: float) -> Step:
         direction, slope, predicted = np.zeros(point.params.size), 0.0, 0.0
         for hessian, at in self._blocks:
-            l1, start, gradient = self._objective.l1[at], point.params[at], point.gradient[at]
-            target, model = start.copy(), gradient.copy()
-            settled, negligible = False, 1e-24 * point.value
-            for _ in range(_ROUNDS):
-                signs = np.sign(target)
-                sweep(hessian, l1, target, model, _SWEEPS, negligible)
-                if settled and np.array_equal(signs, np.sign(target)):
-                    break
-                settled = _solve_on_support(hessian, l1, target, model)
-                if settled and (np.abs(model) <= l1)[target == 0].all():
-                    break
-            direction[at] = move = target - start
-            shrinkage = float(
-                l1 @ np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
-            )
-            slope += float(gradient @ move) + shrinkage
-            predicted -= float((gradient + model) @ move) / 2 + shrinkage
-        return Step(direction, slope, abs(predicted), orthant=False)
+            start, gradient = point.params[at], point.gradient[at]
+            direction[at], along, gain = _lasso(hessian, self._objective.l1[at], start, gradient, aim)
+            slope, predicted = slope + along, predicted + gain
+        return Step(direction, slope, predicted, stretch_above=0.3)
+
+    def bound(self, point: Point) -> float:
+        return np.inf
 
     def unexplored(self, point: Point) -> float:
         return 0.0

@@ -238,13 +238,19 @@ class MemorySource(Source):
         matrix = self.matrix.take(rows, self.threads)
         return MemorySource(matrix, labels, totals, weights, offset, self.threads)
 
+    def with_values(self, values: Array) -> "MemorySource":
+        """The same labels, weights and offsets on another X, whose passes are counted apart."""
+        other = copy.copy(self)
+        other._set_matrix(RowMajor(np.ascontiguousarray(values)))
+        other.tally = Tally()
+        return other
+
     def columns(self, index: Array) -> "MemorySource | None":
-        empty = RowMajor(np.empty((self.n_rows, 0)))
-        matrix = self.matrix.columns(index, self.threads) if index.size else empty
+        if not index.size:
+            return self.with_values(np.empty((self.n_rows, 0)))
+        matrix = self.matrix.columns(index, self.threads)
         if matrix is None:
             return None
         other = copy.copy(self)
         other._set_matrix(matrix)
-        if not index.size:
-            other.tally = Tally()
         return other

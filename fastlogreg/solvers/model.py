@@ -1,0 +1,82 @@
+"""The curvature that a fit has bought so far, and the directions that it gives."""
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array
+from fastlogreg.objective import Objective, Point
+from fastlogreg.solvers.curvature import Curvature, Factored, plan
+from fastlogreg.solvers.lbfgs import QuasiNewton, new_pairs
+from fastlogreg.solvers.proximal import ProximalNewton, pressure, strongest
+from fastlogreg.solvers.spectral import Spectral
+from fastlogreg.sources import Source
+
+_NARROW = 150  # up to this many columns, an L1 model simply takes them all
+_TOGETHER = 0.6  # no row is at the far end of every column: their joint reach is about this
+
+
+def model_columns(objective: Objective, point: Point) -> Array:
+    """The columns that a Hessian must cover: under L1, those in use and those next in line."""
+    if not objective.has_l1 or objective.source.n_features <= _NARROW:
+        return np.arange(objective.source.n_features)
+    pressures = pressure(objective, point)
+    used, wanting = int(np.isinf(pressures).sum()), int((pressures > 1).sum())
+    return strongest(pressures, min(wanting + wanting // 8 + 10, 2 * used + 60))
+
+
+def _curvature(
+    objective: Objective, point: Point, source: Source, allowance: float, reuse: bool
+) -> Curvature | None:
+    memory = objective.memory
+    if reuse and (known := memory.curvature):
+        complete = known.plan.columns.size == objective.source.n_features
+        if complete and (known.plan.coupled or not objective.has_l1):
+            return known
+    columns = model_columns(objective, point)
+    chosen = plan(objective, source, columns, allowance)
+    if chosen is None and objective.loss.couples_classes and not objective.has_l1:
+        chosen = plan(objective, source, columns, allowance, coupled=False)
+    memory.curvature = None  # free the old before forming the new
+    if chosen is not None:
+        memory.curvature = Curvature(chosen, point.params, chosen.grams(objective, point.params))
+    return memory.curvature
+
+
+class Model:
+    """The best curvature within `allowance`. The first of a fit comes from its sample."""
+
+    def __init__(
+        self, objective: Objective, point: Point, allowance: float, before: "Model | None" = None
+    ) -> None:
+        self.allowance, self.steps, self.spent = allowance, 0, 0.0
+        source = (None if before else objective.survey.sample) or objective.source
+        pairs = new_pairs(objective.size)
+        if before:
+            if isinstance(before.stepper, QuasiNewton) and not before.whole:
+                pairs = before.stepper.pairs
+            del before.stepper  # free it first
+        curvature = _curvature(objective, point, source, allowance, reuse=not before)
+        self.exact = curvature is not None and curvature.plan.exact
+        self.stepper: QuasiNewton | ProximalNewton
+        if curvature is None:
+            spectral = Spectral(objective, point, source.local(), allowance)
+            self.stepper = QuasiNewton(objective, spectral, pairs)
+            self.cost, self.params, reach = spectral.cost, point.params, spectral.reach
+        else:
+            if objective.has_l1:
+                self.stepper = ProximalNewton(objective, point, curvature)
+            else:
+                factored = Factored(objective, point, curvature)
+                if factored.whole:
+                    pairs.clear()
+                self.stepper = QuasiNewton(objective, factored, pairs)
+            self.cost, self.params = curvature.plan.cost, curvature.params
+            reach = objective.survey.moments.reach
+        self.whole: bool = self.stepper.whole  # whether it models every direction
+        self._reach, self._objective = objective.per_param(reach, 1.0), objective
+
+    def shift(self, change: Array) -> float:
+        """About the most that a change of the parameters moves any row's score."""
+        each = np.abs(change) * self._reach
+        by_coef = self._objective.coef(each)
+        joint = np.einsum("jk,jk->k", by_coef, by_coef).max()
+        return max(float(each.max()), _TOGETHER * float(joint) ** 0.5)
