@@ -1,6 +1,6 @@
 """Fits on Dask: loads of a chunk, peak memory, dask-ml, a killed worker, and the cost of a pass.
 
-    python bench/cluster.py [--gigabytes 4.2] [--rows 2000000] [--only loads,memory,race,kill,cost]
+    python bench/cluster.py [--gigabytes 5] [--rows 4000000] [--only loads,memory,race,kill,cost]
 
 The data is written once to a temporary folder. The race needs dask-ml, and `memory` needs Linux.
 """
@@ -224,10 +224,10 @@ def cost(disk, held, n_workers, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--gigabytes", type=float, default=4.2, help="for loads and memory")
-    parser.add_argument("--rows", type=int, default=2_000_000, help="for race, kill and cost")
+    parser.add_argument("--gigabytes", type=float, default=5.0, help="for loads and memory")
+    parser.add_argument("--rows", type=int, default=4_000_000, help="for race, kill and cost")
     parser.add_argument("--features", type=int, default=50)
-    parser.add_argument("--chunk-rows", type=int, default=100_000)
+    parser.add_argument("--chunk-rows", type=int, default=250_000, help="Dask advises 100 MB")
     parser.add_argument("--workers", type=int, default=2, help="of one thread each")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--limit", type=float, default=120, help="seconds for one dask-ml fit")

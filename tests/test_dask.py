@@ -24,7 +24,9 @@ from fastlogreg.benchmark.synthetic import Synthetic
 from fastlogreg.estimators.data import training_data
 from fastlogreg.sources import dask as dask_source
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::sklearn.exceptions.ConvergenceWarning", "error:.*feature names"
+)
 
 UNEVEN = (0, 1, 2500, 0, 499, 3000, 0)
 
@@ -99,7 +101,7 @@ def test_every_model_on_rows_sorted_by_class(anywhere, classes, options):
 
 @pytest.mark.parametrize("known", [True, False])
 @pytest.mark.parametrize("others", ["same", "shifted", "other", "memory"])
-def test_inputs_are_matched_by_position(anywhere, known, others):
+def test_inputs_are_matched_by_position(client, known, others):
     X, y = Synthetic(6000, 5)()
     rng = np.random.default_rng(1)
     weights, offset = rng.exponential(size=6000), rng.normal(size=6000)
@@ -136,7 +138,7 @@ def test_a_class_in_one_row_of_one_chunk_and_a_class_with_no_weight():
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
-def test_sparse_blocks_with_columns_that_the_sample_misses(anywhere, l1_ratio):
+def test_sparse_blocks_with_columns_that_the_sample_misses(l1_ratio):
     X, y = Synthetic(6000, 20_000, text=True)()
     model = LogisticRegression(C=10, l1_ratio=l1_ratio).fit(chunked(X), chunked(y))
     assert_optimal(model, X, y)
@@ -167,6 +169,61 @@ def test_frames(anywhere, tmp_path):
         model.predict(frame[list("bacd")])
 
 
+def test_ordinal_keeps_the_order_of_a_categorical(anywhere):
+    X, y = Synthetic(6000, 4, 3, ordered=True)()
+    order = np.argsort(y, kind="stable")
+    levels = pd.Categorical.from_codes(y[order], ["low", "mid", "high"], ordered=True)
+    rows = pd.DataFrame(X[order], columns=list("abcd"))
+    frame = dd.from_pandas(rows.assign(level=levels), npartitions=5)
+    features, y = frame[list("abcd")], frame["level"].cat.as_unknown()
+    for labels in (y, levels):
+        model = fastlogreg.OrdinalLogisticRegression().fit(features, labels)
+        assert model.classes_.tolist() == ["low", "mid", "high"]
+        assert_optimal(model, rows, levels)
+    lazy = model.predict_proba(features)
+    np.testing.assert_allclose(lazy.compute(), model.predict_proba(rows))
+    assert model.predict(features).compute().tolist() == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize(
+    ("family", "classes", "cov"),
+    [
+        ("", 2, "model"),
+        ("", 2, "HC3"),
+        ("", 3, "HC1"),
+        ("Ordinal", 3, "HC0"),
+        ("Firth", 2, "model"),
+    ],
+)
+def test_summary(client, family, classes, cov):
+    X, y = Synthetic(6000, 3, classes, raw=True, ordered=family == "Ordinal")()
+    weights = np.random.default_rng(0).integers(0, 3, 6000)
+    model = getattr(fastlogreg, f"{family}LogisticRegression")()
+    model.set_params(**({} if family else {"C": np.inf}))
+    rows = pd.DataFrame(X, columns=list("abc"))
+    lazy = dd.from_pandas(rows, npartitions=3), chunked(y), chunked(weights)
+    found = model.fit(*lazy).summary(*lazy, cov=cov)
+    expected = model.fit(rows, y, weights).summary(rows, y, weights, cov=cov)
+    pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-5)
+
+
+def test_clustered_errors_are_refused():
+    X, y = Synthetic(6000, 3)()
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    with pytest.raises(ValueError, match="cov='cluster' needs data in memory"):
+        model.summary(chunked(X), y, cov="cluster", groups=chunked(np.arange(6000) // 50))
+
+
+@pytest.mark.parametrize("width", [4, 120])
+def test_separation_by_a_column_that_three_rows_have(width):
+    X, y = Synthetic(6000, width)()
+    X[:, 2] = 0
+    X[np.flatnonzero(y)[-3:], 2] = 1
+    with pytest.warns(fastlogreg.SeparationWarning, match="Column 2 separates"):
+        model = LogisticRegression(C=np.inf).fit(chunked(X), chunked(y))
+    assert not model.converged_
+
+
 def counting(loads):
     def load(block):
         loads[block.ctypes.data] += 1
@@ -194,6 +251,15 @@ def test_no_chunk_is_loaded_more_than_eight_times(monkeypatch, kind):
     assert_optimal(model, table[:, :-1], table[:, -1])
 
 
+def test_a_frame_is_read_once_a_pass():
+    X, y = Synthetic(6000, 3)()
+    loads = collections.Counter()
+    lazy = chunked(np.column_stack([X, y]), (2000,) * 3, load=counting(loads))
+    frame = dd.from_dask_array(lazy, list("abcy"))
+    model = LogisticRegression(C=np.inf).fit(frame[list("abc")], frame["y"])
+    assert list(loads.values()) == [model.n_passes_] * 3
+
+
 def test_the_sample_is_bounded(monkeypatch):
     monkeypatch.setattr(dask_source, "_SAMPLE_VALUES", 4000)
     X, y = Synthetic(100_000, 4)()
@@ -206,8 +272,10 @@ def test_the_sample_is_bounded(monkeypatch):
 def test_predictions_load_nothing_until_computed():
     X, y = Synthetic(6000, 3)()
     loads = collections.Counter()
-    lazy = LogisticRegression().fit(X, y).predict_proba(chunked(X, load=counting(loads)))
-    assert lazy.shape == (6000, 2)
+    model, lazy = LogisticRegression().fit(X, y), chunked(X, load=counting(loads))
+    assert model.predict_proba(lazy).shape == (6000, 2)
+    model.fit(pd.DataFrame(X, columns=list("abc")), y)
+    assert model.predict(dd.from_dask_array(lazy, list("abc"))).ndim == 1
     assert not loads
 
 
@@ -261,7 +329,7 @@ def test_a_killed_worker_costs_time_not_the_answer(client, tmp_path):
         ("offset", np.nan, "offset has nan at row 4321"),
     ],
 )
-def test_errors_say_where(anywhere, spoilt, value, message):
+def test_errors_say_where(client, spoilt, value, message):
     X, y = Synthetic(6000, 3)()
     given = {"X": X, "y": y * 1.0, "sample_weight": np.ones(6000), "offset": np.zeros(6000)}
     given[spoilt][4321] = value

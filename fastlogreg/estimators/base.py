@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
-from fastlogreg.estimators.lazy import is_dask, lazy_on_dask
+from fastlogreg.estimators.lazy import header, is_dask, lazy_on_dask
 from fastlogreg.estimators.options import check_option
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import ABSENT, Array
@@ -40,11 +40,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, X: Any, fitted: dict[str, Any]) -> None:
         """Replace all fitted state at once, so that a failed fit leaves the old model whole."""
-        if is_dask(X):  # a frame's empty stand-in has its column names
-            X = X._meta if hasattr(X, "columns") else ABSENT
         if type(X) is not np.ndarray:
             names = BaseEstimator()
-            validate_data(names, X, skip_check_array=True)
+            validate_data(names, header(X), skip_check_array=True)
             fitted = {**vars(names), **fitted}
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)

@@ -12,6 +12,11 @@ def is_dask(X: Any) -> bool:
     return type(X).__module__.startswith("dask")
 
 
+def header(X: Any) -> Any:
+    """X, or for a Dask collection an empty stand-in in which scikit-learn finds any names."""
+    return X._meta if is_dask(X) else X
+
+
 def for_workers(model: Any) -> Any:
     """The model as it is now, on one thread: there is already a task on every core."""
     model._check_fitted()

@@ -38,7 +38,8 @@ def training_data(
         totals = totals * multipliers
     order = arrange(classes, _label_type(scans)) if arrange else np.arange(len(classes))
     kept, places = kept_classes(classes, totals, order)
-    coding = Coding(pd.Index(classes, tupleize_cols=False), places, multipliers, kept.size)
+    numbers = {label: at for at, label in enumerate(classes.tolist())}
+    coding = Coding(numbers, places, multipliers, kept.size)
     source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs))
     return Data(source, classes[kept])
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import validate_data
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import Data, training_data
+from fastlogreg.estimators.lazy import header
 from fastlogreg.estimators.options import check_options, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
@@ -45,7 +46,7 @@ class SummaryMixin(LinearClassifier):
         check_options(self)
         if not (isinstance(level, Real) and 0 < level < 1):  # type: ignore[operator]
             raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-        validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
         source, multipliers = self._rows(X, y, sample_weight, offset)
         objective, params = self._as_fitted(source)
         if not objective.penalty.free.all():

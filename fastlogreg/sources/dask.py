@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from fastlogreg.kernels.jit import ABSENT, Array
@@ -78,10 +77,11 @@ def _sample(part: MemorySource, share: float, rarity: Rarity | None = None) -> S
 
 
 def _values(part: MemorySource) -> Any:
+    """The X of rows that were taken from others, and so are CSR or row-major."""
     matrix: Any = part.matrix
     if matrix.sparse:
         return sp.csr_array(matrix._arrays, shape=matrix.shape)
-    return matrix.dense(np.arange(part.n_rows), dtype=matrix.dtype)
+    return matrix.view[0]
 
 
 def _joined(samples: list[Sample]) -> Sample:
@@ -111,13 +111,13 @@ def scan(chunks: Chunks) -> dict[int, Scan]:
 class Coding:
     """How a chunk's own classes become those of the whole fit."""
 
-    classes: pd.Index  # every class that occurs
+    classes: dict[Any, int]  # a number for every class that occurs
     places: Array  # of each among the fit's classes
     multipliers: Array | None  # of each one's row weights
     n_kept: int
 
     def apply(self, classes: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
-        found = self.classes.get_indexer(classes)
+        found = np.array([self.classes.get(label, -1) for label in classes.tolist()])
         if found.min() < 0:
             raise changed()
         if self.multipliers is not None:

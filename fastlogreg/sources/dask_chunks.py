@@ -246,13 +246,13 @@ class Chunks:
         """Run a job on each of these chunks, and merge the results in a tree of fixed shape."""
         attempts: dict[int, Job] = {at: partial(_attempt, job, at) for at, job in jobs.items()}
         graph, keys = self._tasks(attempts, "pass", with_X)
-        while len(keys) > 1:
+        while len(keys) > _FAN_IN:
             name, groups = _name("merge"), range(0, len(keys), _FAN_IN)
             for at in groups:
                 parts = map(TaskRef, keys[at : at + _FAN_IN])
                 graph[name, at] = Task((name, at), _merged, merge, *parts)
             keys = [(name, at) for at in groups]
-        (result,) = self._run(graph, keys)
+        result = _merged(merge, *self._run(graph, keys))
         if isinstance(result, _Fault):
             raise result.error(self.sizes)
         return result
