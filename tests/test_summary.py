@@ -19,7 +19,17 @@ from fastlogreg import (
 
 X_A = np.repeat([0.0, 1.0], 40)[:, None]
 Y_A = np.repeat([0, 1, 0, 1], [30, 10, 10, 30])
-COLUMNS = "coef std_err z p_value ci_low ci_high odds_ratio odds_ratio_low odds_ratio_high".split()
+COLUMNS = [
+    "coef",
+    "std_err",
+    "z",
+    "p_value",
+    "ci_low",
+    "ci_high",
+    "odds_ratio",
+    "odds_ratio_low",
+    "odds_ratio_high",
+]
 FIGURES = ["log_likelihood", "aic", "bic", "pseudo_r2", "lr_statistic", "lr_p_value", "n_obs"]
 
 
@@ -46,7 +56,10 @@ def assert_same(ours, theirs):
         assert_allclose(ours.table[name], np.asarray(wanted).T.ravel(), rtol=1e-7)
     assert_allclose(
         [getattr(ours, name) for name in FIGURES],
-        [getattr(theirs, n) for n in "llf aic bic prsquared llr llr_pvalue nobs".split()],
+        [
+            getattr(theirs, n)
+            for n in ["llf", "aic", "bic", "prsquared", "llr", "llr_pvalue", "nobs"]
+        ],
         rtol=1e-6,
     )
 
@@ -233,7 +246,7 @@ def test_other_rows_are_refused():
         (X, 1 - y, "gradient is not near zero"),
         (X, y + 1, "classes"),
         (X[:, :2], y, "features"),
-        (np.where(X == X[77, 1], np.nan, X), y, "NaN at row 77"),
+        (np.where(X[77, 1] == X, np.nan, X), y, "NaN at row 77"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.summary(rows, labels)

@@ -149,7 +149,7 @@ class OrdinalLogisticRegression(SummaryMixin):
         cuts = np.asarray(self.thresholds_, np.float64)[:, None]
         if len(cuts) != len(self.classes_) - 1 or not (cuts[1:] >= cuts[:-1]).all():
             raise ValueError(
-                "thresholds_ must rise, and be one fewer than classes_. Fit or load the model again."
+                "thresholds_ must rise, and be one fewer than classes_. Fit the model again."
             )
         # The difference of two cumulative probabilities, as a product that does not cancel.
         logs = np.zeros((len(cuts) + 1, scores.size))

@@ -44,7 +44,7 @@ class SummaryMixin(LinearClassifier):
 
         self._check_fitted()
         check_options(self)
-        if not (isinstance(level, Real) and 0 < level < 1):  # type: ignore[operator]
+        if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
         validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
         source, multipliers = self._rows(X, y, sample_weight, offset)
@@ -107,7 +107,7 @@ class SummaryMixin(LinearClassifier):
     def _objective(self, source: Source, loss: Any) -> Objective:
         state = vars(self)
         C, l1_ratio = (state.get(f"{name}_", state.get(name)) for name in ("C", "l1_ratio"))
-        return fitting.make_objective(self, source, loss, *strength(state["penalty"], C, l1_ratio))  # type: ignore[arg-type]
+        return fitting.make_objective(self, source, loss, *strength(state["penalty"], C, l1_ratio))
 
     def _as_fitted(self, source: Source) -> tuple[Objective, Array]:
         """The objective that the fit minimised, on these rows, and its parameters."""

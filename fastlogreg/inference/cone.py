@@ -29,10 +29,10 @@ _MOST_ROUNDS = 200  # a guard: ten are many
 
 
 class Direction(NamedTuple):
-    """A step in the flat parameters that raises `count` margins, each by 1 or more."""
+    """A step in the flat parameters that raises `n_risen` margins, each by 1 or more."""
 
     step: Array
-    count: int
+    n_risen: int
 
 
 class Space(NamedTuple):
@@ -62,12 +62,12 @@ class Findings(NamedTuple):
     """What a direction does to the margins of some rows."""
 
     wanted: Array  # gradients of margins that should join the working set
-    count: int
+    n_risen: int
     least: float
 
     def merge(self, other: "Findings") -> "Findings":
         wanted = np.vstack([self.wanted, other.wanted])
-        return Findings(wanted, self.count + other.count, min(self.least, other.least))
+        return Findings(wanted, self.n_risen + other.n_risen, min(self.least, other.least))
 
 
 def rises(part: MemorySource, loss: Loss, along: tuple[Array, Array], rows: slice) -> Array:
@@ -169,6 +169,6 @@ def search(objective: Objective, columns: Array) -> Direction | None:
             break
         known = larger
         direction, slack, null = _inside(known, random)
-    if found is None or len(found.wanted) or not found.count:
+    if found is None or len(found.wanted) or not found.n_risen:
         return None
-    return Direction(space.step(objective, direction) / found.least, found.count)
+    return Direction(space.step(objective, direction) / found.least, found.n_risen)

@@ -124,4 +124,4 @@ class Coordinates:
         columns = (np.abs(self._null) * self.spread[:, None] > INVOLVED).any(axis=1)
         means, null = (self.plain.centre + self._mean)[columns], self._null[columns]
         moved = np.abs(means @ null) > INVOLVED + 1e-12 * (np.abs(means) @ np.abs(null))
-        return columns, bool(moved.any())
+        return np.asarray(columns), bool(moved.any())

@@ -86,7 +86,7 @@ def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> 
             )
             if rest.min() < 1e-9:
                 raise ValueError(
-                    "A row has a leverage of 1 or more, so HC2 and HC3 are undefined. Weights count "
+                    "A row has a leverage of 1, so HC2 and HC3 are undefined. Weights count "
                     "as repeated rows: scale up any that are below 1, or use 'HC0'."
                 )
             weights /= rest**power

@@ -14,6 +14,7 @@ from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 _EXACT = 1e-21  # of the null loss: a gap that leaves about ten digits
 _SETTLED = 1e-16  # of it: a step that gains less changes the curvature by under a part in 1e8
 _DOUBT = 10  # a fit is of other data if it is this many times further off than it promised
+_SHORT = 1e-6  # of the null loss: with no optimum, no promise says how far short a fit stops
 _CERTAINTY = 40.0  # separated margins are raised by this, which leaves them no doubt in float64
 _FLAT = 1e-11  # of the rows' weight: less curvature is rounding, in a separated direction
 _CHORD_STEPS, _HESSIANS = 8, 40  # guards: three steps and two Hessians are usual
@@ -54,7 +55,7 @@ def _curvature(objective: Objective, params: Array) -> Grams:
 
 
 def _chord(objective: Objective, point: Point, root: Array, least: float) -> tuple[Point, float]:
-    """Newton steps on one Hessian, while they converge fast; and the gain that the first expected."""
+    """Newton steps on one Hessian while they converge fast, and the first one's expected gain."""
     gains = [np.inf]
     for _ in range(_CHORD_STEPS):
         whitened = point.gradient @ root
@@ -75,6 +76,7 @@ def polish(objective: Objective, params: Array, null_value: float, tol: float) -
         raise NotAnOptimum
     found = separation.find(objective, Result(params, [point.value], True, slack / _DOUBT))
     if found:
+        lowest -= _SHORT * null_value
         point = objective.evaluate(params + _CERTAINTY * found.step)
     basis = Coordinates(objective, None, None if found else _curvature(objective, params))
     before, flat = np.inf, _FLAT * basis.weight if found else None

@@ -24,27 +24,42 @@ _BOUND = 0.25  # anything below 1 is a proof; the rest is room for rounding
 _WORST_CONDITION = 1e10  # beyond this, rounding in M may pass for information
 _ROWS_A_PARAMETER = 10  # enough for M to have full rank and a fair condition
 _GRADIENT_NOISE = 1e-15  # of the sum of a gradient's terms, taken without their signs
-MOST_VALUES = 1500**2  # in M, as in the solver's own Hessians
+_MOST_SHARE = 0.3  # of the rows: a larger sample costs more to copy than it saves
+_MOST_VALUES = 1500**2  # in M, as in the solver's own Hessians
 
 
 class _SquaredDoubts(Loss):
-    """Stands in for a loss, to make Gram matrices that assemble into M as its own do into H."""
+    """Stands in for a loss, to make Gram matrices that assemble into M as its own do into H.
 
-    def __init__(self, loss: Loss) -> None:
-        self._loss, self.n_scores, self.n_intercepts = loss, loss.n_scores, loss.n_intercepts
+    With a `hub`, softmax keeps only the margins between that class and each other one. That
+    leaves M a block a class, and far cheaper.
+    """
+
+    def __init__(self, loss: Loss, hub: int | None = None) -> None:
+        self.loss, self.n_scores, self.n_intercepts = loss, loss.n_scores, loss.n_intercepts
+        self.hub = hub
+
+    def _pairs(self) -> tuple[Array, ...]:
+        if self.hub is None:
+            return np.tril_indices(self.n_scores, -1)
+        return np.delete(np.arange(self.n_scores), self.hub), np.array([self.hub])
 
     def n_grams(self, coupled: bool) -> int:
-        return self._loss.n_grams(True)
+        return self.loss.n_grams(True) if self.hub is None else self.n_scores - 1
 
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
         scores = predict(SCORE, np.zeros(self.n_scores)) + intercept[:, None]
-        squares = doubts(self._loss, scores, labels) ** 2
-        if not self._loss.couples_classes:
+        squares = doubts(self.loss, scores, labels) ** 2
+        if not self.loss.couples_classes:
             return squares
-        later, earlier = (each[:, None] for each in np.tril_indices(self.n_scores, -1))
-        return squares[later[:, 0]] * (labels == earlier) + squares[earlier[:, 0]] * (
-            labels == later
-        )
+        one, other = self._pairs()
+        return squares[one] * (labels == other[:, None]) + squares[other] * (labels == one[:, None])
+
+    def affordable(self, n_columns: int) -> bool:
+        """Whether M and its Gram matrices, which are padded, are small enough to form."""
+        joint = self.loss.couples_classes and self.hub is None
+        whole = ((n_columns + 1) * self.n_scores) ** 2 * joint
+        return max(whole, self.n_grams(True) * (n_columns + 17) ** 2 / 2) <= _MOST_VALUES
 
 
 def _grams(
@@ -60,44 +75,40 @@ def _grams(
         return np.zeros((loss.n_grams(True), *(frame.columns.size + 1,) * 2))
     if part.weights.size:
         part = part.reweighted(part.weights**2)
-    return part.grams(_SquaredDoubts(loss), at[0], at[1], frame)
+    return part.grams(loss, at[0], at[1], frame)
 
 
-def _small(gradient: Array, noise: Array, matrix: Array) -> bool:
-    """Whether g' inv(M) g is surely below 1."""
+def _size(gradient: Array, noise: Array, matrix: Array) -> float:
+    """g' inv(M) g, and what noise in g may hide of it; infinite if M is too near singular."""
     scale = 1 / np.sqrt(np.diag(matrix))
     factor, failed = dpotrf(matrix * scale * scale[:, None], lower=True, overwrite_a=True)
     if failed:
-        return False
+        return np.inf
     inverse = dtrtri(factor, lower=True, overwrite_c=True)[0]
     inflation = np.einsum("ij,ij->j", inverse, inverse)
     size = np.sum((inverse @ (gradient * scale)) ** 2) + inflation @ (noise * scale) ** 2
-    return bool(size < _BOUND and inflation.max() < _WORST_CONDITION)
-
-
-def affordable(loss: Loss, n_columns: int) -> bool:
-    """Whether M and its Gram matrices, which are padded, are small enough to form."""
-    whole = ((n_columns + 1) * loss.n_scores) ** 2 if loss.couples_classes else 0
-    return max(whole, loss.n_grams(True) * (n_columns + 17) ** 2 / 2) <= MOST_VALUES
+    return float(size) if inflation.max() < _WORST_CONDITION else np.inf
 
 
 def _proves(
-    objective: Objective, point: Point, columns: Array, grams: Array, basis: Coordinates | None
-) -> bool:
+    objective: Objective, point: Point, columns: Array, grams: Array,
+    hub: int | None = None, basis: Coordinates | None = None,
+) -> bool:  # fmt: skip
     loss, at = objective.loss, objective.positions(columns)
     size = np.abs(objective.centre) + objective.survey.moments.reach
     noise = objective.per_param(size, 1.0)[at] * (_GRADIENT_NOISE * point.loss)
-    blocks = loss.hessians(grams if objective.fit_intercept else grams[:, :-1, :-1], True)
-    n = len(blocks)
-    gradient = point.loss_gradient[at]
+    blocks = grams if objective.fit_intercept else grams[:, :-1, :-1]
+    blocks, gradient = loss.hessians(blocks, hub is None), point.loss_gradient[at]
     if basis is not None:
         gradient, noise = gradient @ basis.matrix, noise @ np.abs(basis.matrix)
-    if loss.couples_classes:  # the first class is held at 0
+    elif loss.couples_classes:  # one class is held at 0
+        kept = np.arange(gradient.size) % loss.n_scores != (hub or 0)
+        gradient, noise = gradient[kept], noise[kept]
+    if loss.couples_classes and hub is None:
         kept = np.arange(blocks.shape[1]) % loss.n_scores > 0
         blocks = blocks[:, kept][:, :, kept]
-        if basis is None:
-            gradient, noise = gradient[kept], noise[kept]
-    return all(_small(gradient[k::n], noise[k::n], blocks[k]) for k in range(n))
+    n = len(blocks)
+    return sum(_size(gradient[k::n], noise[k::n], blocks[k]) for k in range(n)) < _BOUND
 
 
 def sample_overlaps(objective: Objective, point: Point, columns: Array, gap: float) -> bool:
@@ -105,15 +116,22 @@ def sample_overlaps(objective: Objective, point: Point, columns: Array, gap: flo
     loss, source = objective.loss, objective.source
     # Where M is a share s of the information, g' inv(M) g is about 2 gap / s.
     share = _ROWS_A_PARAMETER * (columns.size + 1) * loss.n_intercepts / source.n_rows
-    share += loss.n_classes / _BOUND * gap * source.n_rows / source.totals.sum()
-    share, rarity = (share, objective.survey.rarity) if share < 0.3 else (1.0, None)
+    share += loss.n_classes / _BOUND * abs(gap) * source.n_rows / source.totals.sum()
+    share, rarity = (share, objective.survey.rarity) if share < _MOST_SHARE else (1.0, None)
     at, frame = objective.unpack(point.params), objective.frame(columns)
-    grams = source.gather(_grams, loss, at, frame, share, rarity)
-    return _proves(objective, point, columns, grams, None)
+    for hub in [int(source.totals.argmax()), None] if loss.couples_classes else [None]:
+        squared = _SquaredDoubts(loss, hub)
+        if squared.affordable(columns.size):
+            grams = source.gather(_grams, squared, at, frame, share, rarity)
+            if _proves(objective, point, columns, grams, hub):
+                return True
+    return False
 
 
 def all_overlap(objective: Objective, point: Point, basis: Coordinates) -> bool:
     """Try the proof on every row, and on a basis that has no collinear columns."""
-    loss, at = objective.loss, objective.unpack(point.params)
+    loss, at = _SquaredDoubts(objective.loss), objective.unpack(point.params)
+    if not (basis.rank and loss.affordable(basis.plain.columns.size)):
+        return not basis.rank
     grams = basis.grams(lambda frame: objective.source.gather(_grams, loss, at, frame, 1.0, None))
-    return not basis.rank or _proves(objective, point, basis.plain.columns, grams, basis)
+    return _proves(objective, point, basis.plain.columns, grams, basis=basis)

@@ -20,10 +20,11 @@ from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.sources import MemorySource
 
 _CERTAIN = 0.01  # a margin with more doubt than this is never taken for a separated one
-_UNDERSTATED = 100  # how much further from the infimum a fit may be than its solver thinks
 _REFIT_STEPS = 300  # separated margins are near certainty long before this
-_TOLERANCES = (1e-3, 1e-6, 1e-13)  # of the projection: on ordinary data, the first settles it
+_TOLERANCES = (1e-3, 1e-4, 1e-4, 1e-13)  # of each projection: ordinary data needs only one
+_SETTLED = 1e-9  # in score: held margins that move less need no further projection
 _MOST_STEPS, _MOST_ROUNDS = 1500, 30  # guards, for columns too ill-conditioned to project on
+_ROUNDING = 1e-15  # of the sum of a score's terms, taken without their signs
 _TIE = 1e-6  # in score: how far a margin may fall, where separated ones rise by about 10
 
 
@@ -56,14 +57,15 @@ class _Margins:
     def transposed(self, pulls: Array) -> Array:
         part, pulls = self.part, margins.on_scores(self.loss, pulls, self.part.labels)
         by_score = pulls if len(pulls) == self.loss.n_scores else pulls.sum(axis=0, keepdims=True)
-        if part.sparse:  # X'r is the gradient of half the squared score 1 under the weights r
+        if part.sparse or len(by_score) == 1:
+            # X'r is the gradient of half the squared score 1, under the weights r.
             bare = MemorySource(part.matrix, part.labels, part.totals, threads=part.threads)
             at = Quadratic(), np.zeros((part.n_features, 1)), np.ones(1)
             coef = np.hstack([bare.reweighted(each).evaluate(*at)[1] for each in by_score])
             coef = coef[self.frame.columns] - np.outer(self.frame.centre, by_score.sum(axis=1))
         else:
             slabs = margins.slabs(part.n_rows, self.frame.columns.size)
-            coef = sum((by_score[:, s] @ self._slab(s.start, s.stop)).T for s in slabs)
+            coef = np.transpose(sum(by_score[:, s] @ self._slab(s.start, s.stop) for s in slabs))
         coef = self.basis.turn.T @ coef if self.basis else coef / self.scale
         return np.concatenate([coef.ravel(), pulls.sum(axis=1)])[: self.size]
 
@@ -76,6 +78,8 @@ class _Margins:
             dtype=np.float64,
         )
         moved = (self.of(step) * held).ravel()
+        if np.abs(moved).max() < _SETTLED:
+            return step
         fix = lsqr(operator, moved, atol=1e-15, btol=tolerance, conlim=0, iter_lim=_MOST_STEPS)[0]
         return step - self.step(fix)
 
@@ -86,9 +90,8 @@ def _doubted(objective: Objective, result: Result) -> tuple[Array, Array]:
     weights = margins.weights_of(part, slice(0, part.n_rows))
 
     def gap(of: Objective, fit: Result) -> float:
-        value = fit.history[-1]
-        promised = Goal(DEFAULT_TOL, 0, of.null[1]).allowed(value)
-        return max(min(promised, _UNDERSTATED * fit.gap), 1e-11 * of.null[1])
+        promised = Goal(DEFAULT_TOL, 0, of.null[1]).allowed(fit.history[-1])
+        return max(promised, 1e-11 * of.null[1])
 
     # A separated margin's weighted doubt is at most the gap, which says nothing of light rows.
     limit = gap(objective, result)
@@ -104,12 +107,12 @@ def _doubted(objective: Objective, result: Result) -> tuple[Array, Array]:
     return result.params, inert | (doubts * weights > limit) | (doubts > _CERTAIN)
 
 
-def _extent(part: MemorySource, loss: Loss, along: tuple[Array, Array]) -> list[Array]:
+def _extent(part: MemorySource, loss: Loss, along: tuple[Array, Array], tie: float) -> list[Array]:
     """For each slab: its lowest margin, its least that rises, and how many do."""
     found = []
     for rows in margins.slabs(part.n_rows, loss.n_intercepts):
         moved = cone.rises(part, loss, along, rows)
-        risen = moved[moved > cone.CLEAR * _TIE]
+        risen = moved[moved > cone.CLEAR * tie]
         found.append(np.array([moved.min(), risen.min(initial=np.inf), risen.size]))
     return found
 
@@ -122,25 +125,24 @@ def search(
     linear, start = _Margins(objective, columns, basis), np.zeros(objective.size)
     at = objective.positions(columns)
     start[at] = params[at]
-    step, stage = start, 0
+    reach, step, stage = objective.survey.moments.reach, start, 0
     for _ in range(_MOST_ROUNDS):
         if held.all():
             return None
         step = linear.holding(step, held, _TOLERANCES[stage])
-        moved = linear.of(step)
-        error = np.abs(moved[held]).max(initial=0.0)
-        fallen = ~held & (moved < -max(_TIE, 10 * error))
+        moved, sizes = linear.of(step), np.abs(objective.coef(step)).max(axis=1)
+        tie = max(_TIE, _ROUNDING * float(sizes @ (reach + np.abs(objective.centre))))
+        fallen = ~held & (moved < -max(tie, 10 * np.abs(moved[held]).max(initial=0.0)))
         if moved.max() < 1:
             return None
-        if fallen.any():
-            held |= fallen
-        elif moved.min() >= -_TIE and error <= _TIE / 10:
+        held |= fallen
+        stage += not fallen.any()
+        if stage == len(_TOLERANCES):
             break
-        elif stage + 1 == len(_TOLERANCES):
-            break
-        else:
-            stage += 1
+    # What is left of an unfinished projection can still raise the margin of a far outlier.
+    if sizes @ np.where(objective.typical > 0, objective.typical, reach) < cone.CLEAR * tie:
+        return None
     along = objective.unpack(step)
-    found = objective.source.gather(_extent, objective.loss, along, merge=list.__add__)
+    found = objective.source.gather(_extent, objective.loss, along, tie, merge=list.__add__)
     (lowest, least, _), count = np.min(found, axis=0), int(np.sum(found, axis=0)[2])
-    return cone.Direction(step / least, count) if count and lowest >= -_TIE else None
+    return cone.Direction(step / least, count) if count and lowest >= -tie else None

@@ -14,6 +14,7 @@ from fastlogreg.solvers.auto import minimise
 from fastlogreg.solvers.result import DEFAULT_TOL, Result
 
 _QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 1 min
+_WHITENED = 1000  # columns: beyond this, their eigenvectors cost more than they save
 _FEW_COLUMNS = (1, 2, 3, 4, 6, 9)  # counts to try, when a direction may use more than it needs
 _PERFECT = 1e-11  # of the null loss: a fit below this predicts every row
 _FAINT_RIDGE = 1e-15  # a row, on standardised columns: its optimum is still perfect
@@ -36,17 +37,15 @@ def find(objective: Objective, result: Result) -> Separation | None:
     columns = np.flatnonzero(objective.penalty.free & (objective.survey.moments.reach > 0))
     if not columns.size:
         return None
-    loss, basis = objective.loss, None
+    basis = None
     with np.errstate(all="ignore"):
-        if overlap.affordable(loss, columns.size):
+        if columns.size < objective.source.n_rows:
             point = objective.evaluate(result.params)
             if result.converged and overlap.sample_overlaps(objective, point, columns, result.gap):
                 return None
-            basis = Coordinates(objective, columns)
-            if overlap.all_overlap(objective, point, basis):
+            basis = Coordinates(objective, columns) if columns.size <= _WHITENED else None
+            if basis and overlap.all_overlap(objective, point, basis):
                 return None
-        elif columns.size**2 <= overlap.MOST_VALUES and not objective.source.sparse:
-            basis = Coordinates(objective, columns)
         return _search(objective, result, columns, basis)
 
 
@@ -76,7 +75,7 @@ def _search(
         few = np.sort(ranked[:count])
         if count >= ranked.size or objective.positions(few).size > _QUICK:
             break
-        if (fewer := cone.search(objective, few)) and fewer.count >= found.count:
+        if (fewer := cone.search(objective, few)) and fewer.n_risen >= found.n_risen:
             return Separation(found.step, few)
     return Separation(found.step, np.sort(ranked) if ranked.size <= _NAMED else ranked)
 

@@ -60,7 +60,7 @@ def _summary(
     if fields["separated"]:
         notes.append(
             f"Separation leaves no finite estimate for {listed(fields['separated'])}: such a "
-            "coefficient only shows where the fit stopped. Use FirthLogisticRegression or a penalty."
+            "coefficient shows where the fit stopped. Use FirthLogisticRegression or a penalty."
         )
     deviance, df = 2 * loss, n_params - (objective.size - objective.n_coef)
     df += objective.fit_intercept and objective.loss.couples_classes

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.cells import cell_len
 
 from fastlogreg.kernels.jit import Array
 
 _COV = {"model": "model-based", "cluster": "cluster-robust"}
-_PRINTED = ["coef", "std_err", "z", "p_value", "ci_low", "ci_high", "odds_ratio"]  # fit 100 columns
-_LONGEST_NAME = 60  # in a terminal, where one long name would push every figure off the screen
+# The columns that fit in a terminal.
+_PRINTED = ["coef", "std_err", "z", "p_value", "ci_low", "ci_high", "odds_ratio"]
+_LONGEST_NAME = 60  # a longer name pushes its own row's figures aside, not every row's
 
 
 def make_table(
@@ -74,20 +76,26 @@ class Summary:
             f"p-value {_p_value(self.lr_p_value)}",
         ]
 
-    def _cells(self, columns: list[str]) -> pd.DataFrame:
-        cells = {
-            name: list(map(_p_value if name == "p_value" else _figure, self.table[name]))
-            for name in columns
-        }
-        return pd.DataFrame(cells, self.table.index, dtype=object)
+    def _cells(self, name: str) -> list[str]:
+        return list(map(_p_value if name == "p_value" else _figure, self.table[name].tolist()))
 
     def __repr__(self) -> str:
-        cells = self._cells(_PRINTED).rename(index=lambda name: _visible(name)[:_LONGEST_NAME])
-        lines = [*map(_visible, self._heading()), "", cells.to_string(index_names=False)]
+        index, columns = self.table.index, []
+        for level in range(index.nlevels):
+            names = [index.names[level] or "", *index.get_level_values(level).tolist()]
+            cells = [_visible(name) for name in names]
+            width = min(max(map(cell_len, cells)), _LONGEST_NAME)
+            columns.append([cell + " " * (width - cell_len(cell)) for cell in cells])
+        for name in _PRINTED:
+            cells = [name, *self._cells(name)]
+            width = max(map(len, cells))
+            columns.append([cell.rjust(width) for cell in cells])
+        lines = [*map(_visible, self._heading()), "", *map("  ".join, zip(*columns, strict=True))]
         return "\n".join(lines + [""] * bool(self.notes) + list(map(_visible, self.notes)))
 
     def _repr_html_(self) -> str:
         title, *figures = map(escape, self._heading())
-        table = self._cells(list(self.table.columns)).to_html(escape=True)
+        cells = {name: self._cells(name) for name in self.table.columns}
+        table = pd.DataFrame(cells, self.table.index).to_html(escape=True)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
         return f"<div><p><b>{title}</b><br>{'<br>'.join(figures)}</p>{table}{notes}</div>"

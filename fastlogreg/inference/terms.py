@@ -13,7 +13,7 @@ from fastlogreg.objective import Objective
 
 
 class Terms:
-    """Features and then intercepts or thresholds; for softmax, those of each class but the first."""
+    """Features, then intercepts or thresholds; for softmax, those of each class but the first."""
 
     def __init__(self, objective: Objective, features: list[Any], classes: list[Any]) -> None:
         self._objective, self._ordinal = objective, isinstance(objective.loss, Ordinal)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg.lapack import dposv
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.solvers.result import Result
@@ -29,9 +29,10 @@ class Penalised(NamedTuple):
     noise: float  # how far rounding may have moved the value
 
 
-def _newton(curvature: Array, gradient: Array, free: Array) -> Array:
-    factor = cho_factor(free.T @ curvature @ free, check_finite=False)
-    return -free @ cho_solve(factor, free.T @ gradient, check_finite=False)
+def _newton(curvature: Array, gradient: Array, free: Array) -> Array | None:
+    """The step within the span of `free`; None unless the curvature there is positive."""
+    _, step, failed = dposv(free.T @ curvature @ free, free.T @ gradient, lower=True)
+    return None if failed else -free @ step
 
 
 def _lower(evaluate: Callable[[Array], Penalised], at: Penalised, step: Array) -> Penalised | None:
@@ -61,14 +62,12 @@ def minimise(
     history, predicted = [point.value], 0.0
     while free.size:
         before = predicted or np.inf
-        if not np.isfinite(point.value):
-            return Result(point.params, history, False), point
-        try:
-            step = _newton(point.information + learned, point.gradient, free)
-        except LinAlgError:
+        step = _newton(point.information + learned, point.gradient, free)
+        if step is None:
             learned[:] = 0.0
-            ridge = 1e-13 * np.diag(np.diag(point.information))
-            step = _newton(point.information + ridge, point.gradient, free)
+            step = _newton(point.information, point.gradient, free)
+        if step is None or not np.isfinite(point.value):
+            return Result(point.params, history, False), point
         predicted = float(-point.gradient @ step) / 2
         if predicted <= gap or before <= predicted <= point.noise or len(history) > max_iter:
             break
