@@ -13,9 +13,12 @@ import numpy as np
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss
-from fastlogreg.sources import Source
+from fastlogreg.sources import MemorySource, Source
 from fastlogreg.sources.base import PROBE_ROWS, Frame
 from fastlogreg.sources.survey import Survey
+
+_FAR = 3e4  # a centre this many spreads from zero costs plain passes too many digits
+_DENSE_ENOUGH = 30  # zeros a stored value, beyond which centred passes would take too long
 
 
 class Penalty(NamedTuple):
@@ -142,13 +145,19 @@ class Objective:
         centred = intercept + self.centre @ coef
         return np.concatenate([coef.ravel(), centred[: self.size - self.n_coef]])
 
-    def evaluate(self, params: Array) -> Point:
-        """F and its gradient, in one pass."""
-        known = self.memory.point
-        if known is not None and known.params is params:
-            return self.penalised(params, known.loss, known.loss_gradient)
-        coef, intercept = self.unpack(params)
-        value, by_coef, slopes = self.source.evaluate(self.loss, coef, intercept)
+    @cached_property
+    def _far(self) -> bool:
+        """Whether a column is so far from zero, for its spread, that passes must centre it first."""
+        source, spread = self.source, self.typical
+        if source.n_rows * source.n_features > _DENSE_ENOUGH * source.n_entries:
+            return False
+        if not spread.all() and self.centre[spread == 0].any():
+            reach = self.survey.moments.reach
+            spread = np.where(spread > 0, spread, np.where(reach > 0, reach, np.inf))
+        return bool((np.abs(self.centre) > _FAR * spread).any())
+
+    def _loss(self, params: Array) -> tuple[float, Array]:
+        value, by_coef, slopes = self.source.evaluate(self.loss, *self.unpack(params))
         gradient = np.empty(self.size)
         if self.fit_intercept:
             pull = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
@@ -156,6 +165,19 @@ class Objective:
             gradient[self.n_coef :] = slopes
         else:
             self.coef(gradient)[:] = by_coef
+        return value, gradient
+
+    def _far_loss(self, params: Array) -> tuple[float, Array]:
+        arguments = self.loss, self.coef(params), params[self.n_coef :].copy(), self.centre
+        total = self.source.gather(MemorySource.evaluate_centred, *arguments)
+        return float(total[0]), total[1:]
+
+    def evaluate(self, params: Array) -> Point:
+        """F and its gradient, in one pass."""
+        known = self.memory.point
+        if known is not None and known.params is params:
+            return self.penalised(params, known.loss, known.loss_gradient)
+        value, gradient = self._far_loss(params) if self._far else self._loss(params)
         if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
             value += rowless[0]
             gradient[self.n_coef :] += rowless[1]
@@ -206,10 +228,19 @@ class Objective:
         params[self.n_coef :], value = self.loss.null(self.source.totals)
         return params, value
 
+    def _cancelled(self, params: Array) -> float:
+        """The rounding error of a score in the columns' own units."""
+        return 1.1e-16 * float((np.abs(self.centre) @ np.abs(self.coef(params))).max())
+
     def noise(self, point: Point) -> float:
         """How far rounding may have moved F: in its sum, and in scores that cancel."""
-        cancelled = float(np.abs(self.centre) @ np.abs(self.coef(point.params)).max(axis=1))
-        return abs(point.value) * (1e-14 + 2e-16 * cancelled)
+        return abs(point.value) * (
+            1e-14 + (0.0 if self._far else 2 * self._cancelled(point.params))
+        )
+
+    def unpacking_loss(self, point: Point) -> float:
+        """How much F may rise when the intercepts are rounded in the columns' own units."""
+        return point.loss * self._cancelled(point.params) ** 2
 
     @cached_property
     def pass_cost(self) -> float:

@@ -1,11 +1,12 @@
 """Kernels for L1 fits."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import prange
 
-from fastlogreg.kernels.jit import Array, kernel, parallel_kernel, share
+from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, summing
 
 _u = np.uintp
 
@@ -34,6 +35,94 @@ def sweep(
                     slope[other] += change * hessian[j, other]
         if gained <= enough:
             return True
+    return False
+
+
+@summing
+def _dot(left: Array, right: Array) -> float:
+    total = 0.0
+    for i in range(_u(left.size)):
+        total += left[i] * right[i]
+    return total
+
+
+@inner
+def _add_multiple(target: Array, amount: float, source: Array) -> None:
+    for i in range(_u(target.size)):
+        target[i] += amount * source[i]
+
+
+@inner
+def _solve_transposed(factor: Array, vector: Array) -> None:
+    size = vector.size
+    for i in range(size):
+        vector[i] /= factor[i, i]
+        _add_multiple(vector[i + 1 :], -vector[i], factor[i, i + 1 : size])
+
+
+@inner
+def _drop(factor: Array, order: Array, size: int, place: int) -> None:
+    """Remove a column from the triangular factor, and rotate it back into shape."""
+    for row in range(size):
+        for column in range(max(place, row - 1), size - 1):
+            factor[row, _u(column)] = factor[row, _u(column + 1)]
+    for row in range(place, size - 1):
+        order[row] = order[row + 1]
+        upper, lower = factor[row, row : size - 1], factor[row + 1, row : size - 1]
+        length = math.sqrt(upper[0] ** 2 + lower[0] ** 2)
+        cos, sin = upper[0] / length, lower[0] / length
+        for i in range(_u(upper.size)):
+            upper[i], lower[i] = cos * upper[i] + sin * lower[i], cos * lower[i] - sin * upper[i]
+
+
+@kernel
+def pivot(
+    hessian: Array, l1: Array, point: Array, slope: Array, order: Array, size: int, factor: Array,
+    signs: Array, spare: Array, n_pivots: int,
+) -> bool:  # fmt: skip
+    """The problem of `sweep`, exactly, by an active set. Returns True if it finished.
+
+    The Hessian has a unit diagonal. `factor` is the upper Cholesky factor of its part on the
+    support, which is order[:size]. Unlike sweeps, this is not slowed by collinear columns.
+    """
+    added = -1
+    for _ in range(n_pivots):
+        move = spare[:size]
+        for i in range(size):
+            move[i] = -slope[order[i]] - l1[order[i]] * signs[order[i]]
+        _solve_transposed(factor, move)
+        for i in range(size - 1, -1, -1):
+            move[i] = (move[i] - _dot(factor[i, i + 1 : size], move[i + 1 :])) / factor[i, i]
+        length, blocking = 1.0, -1
+        for i in range(size):
+            j = order[i]
+            if l1[j] > 0 and move[i] * signs[j] < 0 and -point[j] / move[i] < length:
+                length, blocking = -point[j] / move[i], i
+        for i in range(size):
+            change = -point[order[i]] if i == blocking else length * move[i]
+            point[order[i]] += change
+            _add_multiple(slope, change, hessian[order[i]])
+        if blocking >= 0:
+            # One that leaves as soon as it enters was let in by rounding: it keeps a sign, to bar it.
+            signs[order[blocking]] *= order[blocking] == added and length == 0
+            _drop(factor, order, size, blocking)
+            size, added = size - 1, -1
+            continue
+        added, worst = -1, 0.0
+        for j in range(point.size):
+            excess = abs(slope[j]) - l1[j] * (1 + 1e-10)
+            if signs[j] == 0 and excess > worst:
+                added, worst = j, excess
+        if added < 0:
+            return True
+        for i in range(size):
+            move[i] = hessian[added, order[i]]
+        _solve_transposed(factor, move)
+        for i in range(size):
+            factor[i, size] = move[i]
+        factor[size, size] = math.sqrt(max(hessian[added, added] - _dot(move, move), 1e-14))
+        order[size], signs[added] = added, -1.0 if slope[added] > 0 else 1.0
+        size += 1
     return False
 
 

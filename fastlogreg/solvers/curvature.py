@@ -80,15 +80,22 @@ def floors(objective: Objective, point: Point, columns: Array) -> Array:
     return least + 1e-290
 
 
-def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Array, float]:
-    """Scale to a unit diagonal and factor, in place: the scales, the factor, its least pivot."""
-    diagonal = np.einsum("ii->i", hessian)
-    scale = 1 / np.sqrt(np.maximum(diagonal, least))
+def to_unit_diagonal(hessian: Array, least: Array | float) -> Array:
+    """Scale in place, taking the diagonal to be at least `least`, and return the scales."""
+    diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
+    scale = np.maximum(diagonal, least) ** -0.5
     hessian *= scale
     hessian *= scale[:, None]
+    diagonal[:] = 1 + _JITTER
+    return scale
+
+
+def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Array, float]:
+    """Scale and factor, in place: the scales, the lower factor, and its least pivot."""
+    hessian = np.ascontiguousarray(hessian)
+    scale, diagonal = to_unit_diagonal(hessian, least), hessian.reshape(-1)[:: len(hessian) + 1]
     jitter = _JITTER
     while True:
-        diagonal[:] = 1 + jitter
         factor, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
             return scale, factor, float(diagonal.min()) ** 2
@@ -97,6 +104,7 @@ def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Arr
         below = np.tril(hessian, -1)  # LAPACK left this triangle alone
         np.add(below, below.T, out=hessian)
         jitter *= 30
+        diagonal[:] = 1 + jitter
 
 
 def solve(factored: tuple[Array, Array, float], vector: Array) -> Array:

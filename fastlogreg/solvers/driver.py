@@ -62,13 +62,17 @@ class _Descent:
             return math.inf, renewal
         if gap > aim or self.goal.rough:
             return gap, 0.0
-        # While a far outlier holds the curvature, long steps predict almost no decrease.
-        if gap > 1e-13 * point.value and model.shift(step.direction) > _LONG_STEP:
-            return math.inf, 0.0
+        # A row's curvature falls by at most a factor of e for each unit that its score moves.
         shift = model.shift(point.params - model.params)
-        if model.whole:  # a row's curvature falls by at most a factor of e for each unit of score
-            gap = max(gap, doubt * model.stepper.unexplored(point)) * math.exp(min(shift, 50))
-            return gap, renewal if gap > aim and shift > _STALE_SHIFT else 0.0
+        fade = math.exp(min(shift, 50)) if model.whole else 1.0
+        renew = renewal if model.whole and shift > _STALE_SHIFT else 0.0
+        # While a far outlier holds the curvature, long steps predict almost no decrease.
+        length = model.shift(step.direction)
+        if gap * fade > 1e-13 * point.value and length * fade > _LONG_STEP:
+            return math.inf, renew if length < _LONG_STEP else 0.0
+        if model.whole:
+            gap = max(gap, doubt * model.stepper.unexplored(point)) * fade
+            return gap, renew if gap > aim else 0.0
         if (bound := model.stepper.bound(point)) <= aim:
             return bound, 0.0
         # Partial curvature can miss flat directions. F must also have stopped falling, and a whole
@@ -152,6 +156,7 @@ class _Descent:
             idle, retries = 0, retries + 1
             self.rebuild(4 * self.allowance())
         objective.memory.point = self.point
+        gap += objective.unpacking_loss(self.point)
         return Result(self.point.params, self.history, gap <= goal.allowed(self.point.value), gap)
 
 

@@ -8,7 +8,9 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 
 _ARMIJO = 1e-4  # of the decrease that the slope promises, the part that must be delivered
-_MAX_TRIES = 40  # each shrinks the step 2 to 1,000 times
+_FLAT = 0.7  # a shortened step should leave no more than this much of the slope
+_MAX_TRIES = 30
+_MAX_REFINEMENTS = 10  # tries to flatten the slope, once some decrease is in hand
 
 
 class Step(NamedTuple):
@@ -21,50 +23,70 @@ class Step(NamedTuple):
     stretch_above: float = np.inf  # go further while this much of the slope remains
 
 
-def _try(objective: Objective, start: Point, step: Step, length: float) -> tuple[Point, float]:
+class _Trial(NamedTuple):
+    length: float
+    point: Point
+    slope: float
+
+
+def _try(objective: Objective, start: Point, step: Step, length: float) -> _Trial:
     params = start.params + length * step.direction
-    if step.orthant:
-        params[(params * start.params < 0) & (objective.l1 > 0)] = 0.0
-    elif length > 1 and objective.has_l1:
-        params[(params * (start.params + step.direction) <= 0) & (objective.l1 > 0)] = 0.0
-    point = objective.evaluate(params)
     if not objective.has_l1:
-        return point, float(point.gradient @ step.direction)
-    moving = np.where(params == 0, 0.0, step.direction) if step.orthant or length > 1 else step.direction
-    side = np.sign(np.where(params == 0, start.params, params))
-    return point, float((point.gradient + objective.l1 * side) @ moving)
+        point = objective.evaluate(params)
+        return _Trial(length, point, float(point.gradient @ step.direction))
+    moving = step.direction
+    if step.orthant or length > 1:
+        sides = start.params if step.orthant else start.params + step.direction
+        crossed = params * sides < 0 if step.orthant else params * sides <= 0
+        params[crossed & (objective.l1 > 0)] = 0.0
+        moving = np.where(params == 0, 0.0, moving)
+    point, side = objective.evaluate(params), np.sign(np.where(params == 0, start.params, params))
+    return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))
+
+
+def _between(low: _Trial, high: _Trial, noise: float) -> float:
+    """Where the minimum probably is."""
+    width, rise = high.length - low.length, high.point.value - low.point.value
+    if not np.isfinite(rise + high.slope) or high.slope <= 0:
+        return low.length + 0.3 * width
+    # The tangents of a parabola cross midway, and then the secant is exact. Elsewhere F is nearly
+    # two straight lines, as where a row that was fitted perfectly gives way.
+    crossing = (high.slope - rise / width) / (high.slope - low.slope)
+    smooth = abs(crossing - 0.5) < 0.15 or (high.slope - low.slope) * width < 10 * noise
+    share = low.slope / (low.slope - high.slope) if smooth else crossing
+    return low.length + width * min(max(share, 1e-4), 0.9)
 
 
 def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
     """A point that is lower or, where rounding hides the change in F, flatter; or None."""
-    length, noise = 1.0, None
+    trial = _try(objective, start, step, 1.0)
+    if trial.point.value - start.value <= _ARMIJO * step.slope:
+        # On a loss's exponential tail, each Newton step gains only a factor of e.
+        while trial.slope < step.stretch_above * step.slope and trial.length < 1e12:
+            further = _try(objective, start, step, 2.5 * trial.length)
+            if not further.point.value < trial.point.value:
+                break
+            trial = further
+        return trial.point
+    noise, refinements = objective.noise(start), 0
+    low, high, best = _Trial(0.0, start, step.slope), trial, start
     for _ in range(_MAX_TRIES):
-        point, slope = _try(objective, start, step, length)
-        change = point.value - start.value
-        if not np.isfinite(change + slope):
-            length *= 0.2
-            continue
-        if change <= _ARMIJO * length * step.slope:
+        change = trial.point.value - start.value
+        lower = change <= _ARMIJO * trial.length * step.slope
+        flat = abs(trial.slope) <= -_FLAT * step.slope
+        if (lower and step.orthant) or (flat and change <= noise):
+            return trial.point
+        if lower and trial.point.value < best.value:
+            best = trial.point
+        if trial.slope < 0 and change <= noise:
+            if trial.length == 1:
+                return trial.point
+            low = trial
+        else:
+            high = trial
+        # Stopping short of a steep rise would leave the next Hessian blind to it.
+        refinements += best is not start
+        if refinements > _MAX_REFINEMENTS or high.length - low.length < 1e-14 * high.length:
             break
-        noise = objective.noise(start) if noise is None else noise
-        if change <= noise and slope <= -0.8 * step.slope:
-            return point
-        if slope <= 0:
-            if change <= noise or -length * step.slope <= noise:
-                return None
-            length *= 0.5
-            continue
-        # The secant suits a parabola; where the tangents cross suits a loss that has gone linear.
-        secant = step.slope / (step.slope - slope)
-        crossing = (change / length - slope) / (step.slope - slope)
-        length *= max(min(secant, 2 * crossing, 0.5), 1e-3)
-    else:
-        return None
-    # On a loss's exponential tail, each Newton step gains only a factor of e.
-    while length >= 1 and slope < step.stretch_above * step.slope and length < 1e12:
-        length *= 2.5
-        further, slope = _try(objective, start, step, length)
-        if not further.value < point.value:
-            break
-        point = further
-    return point
+        trial = _try(objective, start, step, _between(low, high, noise))
+    return None if best is start else best

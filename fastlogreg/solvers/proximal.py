@@ -3,13 +3,14 @@
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.lasso import sweep
+from fastlogreg.kernels.lasso import pivot, sweep
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.curvature import Curvature, factorise, floors, solve
+from fastlogreg.solvers.curvature import Curvature, factorise, floors, to_unit_diagonal
 from fastlogreg.solvers.line_search import Step
 
-_SWEEPS = 30  # of coordinate descent, after which a Cholesky solve is the quicker way on
-_ROUNDS = 60  # of the two together
+_SWEEPS = 40  # of coordinate descent, which quickly finds most of the support
+_PIVOT_WORK = 2e8  # multiply-adds a call: Ctrl-C is only seen between calls
+_CALLS = 50  # after which a step is taken as it stands
 
 
 def pressure(objective: Objective, point: Point) -> Array:
@@ -30,53 +31,23 @@ def strongest(pressures: Array, count: int) -> Array:
     return np.sort(np.argpartition(pressures, -count)[-count:])
 
 
-def _solve_on_support(hessian: Array, l1: Array, point: Array, slope: Array) -> bool:
-    """Move towards the minimum for the present signs. True if it was reached."""
-    support = np.flatnonzero((point != 0) | (l1 == 0))
-    if not support.size:
-        return True
-    rows, start, strength = hessian[support], point[support], l1[support]
-    block = rows[:, support]
-    move = -solve(factorise(block.copy()), slope[support] + strength * np.sign(start))
-    crossing = (start * (start + move) < 0) & (strength > 0)
-    if crossing.any():
-        # Stop such coefficients at zero, shortening the move until that gains, as at the first.
-        lengths = np.where(crossing, -start / np.where(crossing, move, 1), np.inf)
-        length, shortest = 1.0, lengths.min()
-        while True:
-            stopped = np.where(lengths <= length, -start, length * move)
-            gain = stopped @ (slope[support] + 0.5 * (block @ stopped))
-            if length == shortest or gain + strength @ (abs(start + stopped) - abs(start)) < 0:
-                break
-            length = max(min(length / 3, np.median(lengths[lengths <= length])), shortest)
-        move = stopped
-    point[support] += move
-    slope += move @ rows
-    return not crossing.any()
-
-
 def _lasso(
     hessian: Array, l1: Array, start: Array, gradient: Array, aim: float
-) -> tuple[Array, float, float]:
-    """The move that minimises the model, F's slope along it, and the model's gain.
-
-    It is exact if the gain is near `aim`, as the gain then decides when the fit stops.
-    """
-    target, model, settled, gain = start.copy(), gradient.copy(), False, 0.0
-    for _ in range(_ROUNDS):
-        signs = np.sign(target)
-        sweep(hessian, l1, target, model, _SWEEPS, 1e-6 * aim)
-        done = settled and np.array_equal(signs, np.sign(target))
-        if not done:
-            settled = _solve_on_support(hessian, l1, target, model)
-            done = settled and bool((np.abs(model) <= l1)[target == 0].all())
-        move, before = target - start, gain
-        growth = np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
-        shrinkage = float(l1 @ growth)
-        gain = -float((gradient + model) @ move) / 2 - shrinkage
-        if done or (gain > 100 * aim and gain - before < 0.01 * gain):
+) -> tuple[Array, Array]:
+    """The minimum of a quadratic with a unit diagonal plus the L1 term, and the slope there."""
+    target, slope, size = start.copy(), gradient.copy(), start.size
+    sweep(hessian, l1, target, slope, _SWEEPS, 1e-6 * aim)
+    factor, spare = np.empty((size, size)), np.empty(size)
+    for _ in range(_CALLS):
+        signs = np.where(l1 == 0, 1.0, np.sign(target))
+        order, used = np.argsort(signs == 0, kind="stable"), np.count_nonzero(signs)
+        if used:
+            support = order[:used]
+            factor[:used, :used] = factorise(hessian[support][:, support])[1].T
+        n_pivots = min(10 + int(_PIVOT_WORK / size**2), 10 * size)
+        if pivot(hessian, l1, target, slope, order, used, factor, signs, spare, n_pivots):
             break
-    return move, float(gradient @ move) + shrinkage, abs(gain)
+    return target, slope
 
 
 class ProximalNewton:
@@ -94,17 +65,15 @@ class ProximalNewton:
         self._blocks = []
         for hessian, at, floor in zip(hessians, self._at, least, strict=True):
             live = np.isfinite(floor)
-            hessian = hessian if live.all() else hessian[np.ix_(live, live)]
+            hessian = np.ascontiguousarray(hessian if live.all() else hessian[np.ix_(live, live)])
             diagonal = np.einsum("ii->i", hessian)
-            diagonal[:] = np.maximum(diagonal + objective.ridge[at[live]], floor[live]) * (
-                1 + 1e-13
-            )
-            self._blocks.append((hessian, at[live]))
+            diagonal[:] = np.maximum(diagonal + objective.ridge[at[live]], floor[live])
+            self._blocks.append((hessian, at[live], np.ones(live.sum())))
 
     def learn(self, before: Point, after: Point) -> None:
-        for hessian, at in self._blocks:
-            moved = after.params[at] - before.params[at]
-            change, expected = after.gradient[at] - before.gradient[at], hessian @ moved
+        for hessian, at, scale in self._blocks:
+            moved = (after.params[at] - before.params[at]) / scale
+            change, expected = (after.gradient[at] - before.gradient[at]) * scale, hessian @ moved
             found, assumed = float(moved @ change), float(moved @ expected)
             if found > 1e-3 * assumed > 1e-13 * before.value:
                 both = np.stack([change, expected])
@@ -112,11 +81,19 @@ class ProximalNewton:
 
     def step(self, point: Point, aim: float) -> Step:
         direction, slope, predicted = np.zeros(point.params.size), 0.0, 0.0
-        for hessian, at in self._blocks:
-            start, gradient = point.params[at], point.gradient[at]
-            direction[at], along, gain = _lasso(hessian, self._objective.l1[at], start, gradient, aim)
-            slope, predicted = slope + along, predicted + gain
-        return Step(direction, slope, predicted, stretch_above=0.3)
+        for hessian, at, scale in self._blocks:
+            if not at.size:
+                continue
+            scale *= to_unit_diagonal(hessian, 1e-290)
+            start, gradient = point.params[at] / scale, point.gradient[at] * scale
+            l1 = self._objective.l1[at] * scale
+            target, model = _lasso(hessian, l1, start, gradient, aim)
+            move = target - start
+            direction[at] = np.where(target == 0, -point.params[at], move * scale)
+            growth = np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
+            slope += float(gradient @ move + l1 @ growth)
+            predicted -= float((gradient + model) @ move / 2 + l1 @ growth)
+        return Step(direction, slope, abs(predicted), stretch_above=0.3)
 
     def bound(self, point: Point) -> float:
         return np.inf

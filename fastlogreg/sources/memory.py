@@ -20,6 +20,7 @@ _ROW_WEIGHTS = 1 << 20  # curvature weights held at a time
 _GRAM_TILE_VALUES = 24_000  # within the second-level cache
 _REGARDLESS = 0.25  # of a thinned Gram matrix's rows, the part drawn whatever their curvature
 _EVEN_CLASSES = 0.25  # of a sample, the part that is shared equally among the classes
+_CENTRED_VALUES = 1 << 18  # copied at a time, within the last-level cache
 _NO_BASIS = np.empty((0, 0))
 
 
@@ -90,6 +91,24 @@ class MemorySource(Source):
             total += totals[block]
         value = float(total[intercept.size])
         return value, gradient if self.sparse else gradient.T, total[: intercept.size]
+
+    def evaluate_centred(self, loss: Loss, coef: Array, intercept: Array, centre: Array) -> Array:
+        """`evaluate` on X - centre, as one vector. It is slower, but no large mean cancels in it."""
+        self.tally.passes += 1
+        total = np.zeros(1 + coef.size + intercept.size)
+        for start, stop in self.matrix.slabs(0, _CENTRED_VALUES // self.n_features + 1):
+            values, rows = (
+                self.matrix.dense(np.arange(start, stop), None, self.threads),
+                slice(start, stop),
+            )
+            values -= centre
+            part = MemorySource(
+                RowMajor(values), self.labels[rows], self.totals, self.weights[rows],
+                self.offset[rows], self.threads,
+            )  # fmt: skip
+            value, gradient, slopes = part.evaluate(loss, coef, intercept)
+            total += np.concatenate([[value], gradient.ravel(), slopes])
+        return total
 
     def predict(
         self, link: int, coef: Array, intercept: Array, rows: tuple[int, int] | None = None
