@@ -17,7 +17,7 @@ from fastlogreg.sources.base import Frame
 
 _FIT_GAP = 1e-18  # at the default tol: a billionth of a standard error
 _PROFILE_GAP = 1e-12  # a profile needs only the value, whose error this is
-_STEPS = 500  # for the fits within a summary; ten are usual
+_STEPS = 200  # for the fits within a summary; ten are usual
 _LIMIT_ERROR = 1e-9  # of an interval's end, in standard errors
 _WIDENINGS = 60  # a guard: the penalty makes every interval finite
 
@@ -58,7 +58,9 @@ class Firth:
         pull = pull[: objective.size] @ basis.matrix
         diagonal = np.diag(factor)
         value = point.loss - float(np.log(diagonal).sum())
-        noise = objective.noise(point._replace(value=point.loss + whitened.size))
+        # Rounding enters through the sum, through scores that cancel, and through weak pivots.
+        cancelled = float(np.abs(objective.centre) @ np.abs(at[0][:, 0]))
+        noise = objective.noise(point) + whitened.size * (1e-14 + 2e-16 * cancelled)
         noise += 1e-15 * float(np.diag(information) @ diagonal**-2)
         gradient = point.loss_gradient @ basis.matrix + pull
         return Penalised(whitened, value, gradient, information, point.loss, pull, 10 * noise)

@@ -14,6 +14,8 @@ from fastlogreg.solvers.result import Result
 
 _LONGEST_STEP = 3.0  # the penalty is not convex, and longer steps can leave the nearest valley
 _MAX_TRIES = 30  # each shortens the step to a third
+_STALL = 0.9  # within rounding, a step that leaves this much of the gap is the last
+_IDLE_STEPS = 8  # that together gain no more than rounding: there is no point in more
 _SKIP_UPDATE = 1e-6  # a rank-one update whose denominator is a smaller share than this is unstable
 
 
@@ -61,7 +63,7 @@ def minimise(
     point, learned = evaluate(start), np.zeros((start.size,) * 2)
     history, predicted = [point.value], 0.0
     while free.size:
-        before = predicted or np.inf
+        stalled = _STALL * predicted or np.inf
         step = _newton(point.information + learned, point.gradient, free)
         if step is None:
             learned[:] = 0.0
@@ -69,9 +71,10 @@ def minimise(
         if step is None or not np.isfinite(point.value):
             return Result(point.params, history, False), point
         predicted = float(-point.gradient @ step) / 2
-        if predicted <= gap or before <= predicted <= point.noise or len(history) > max_iter:
+        if predicted <= gap or stalled <= predicted <= point.noise or len(history) > max_iter:
             break
-        lower = _lower(evaluate, point, step)
+        idle = len(history) > _IDLE_STEPS and history[-_IDLE_STEPS] - point.value <= point.noise
+        lower = None if idle else _lower(evaluate, point, step)
         if lower is None:
             break
         moved = lower.params - point.params
