@@ -192,7 +192,6 @@ def test_ordinal_keeps_the_order_of_a_categorical(anywhere):
         ("", 2, "HC3"),
         ("", 3, "HC1"),
         ("Ordinal", 3, "HC0"),
-        ("Firth", 2, "model"),
     ],
 )
 def test_summary(client, family, classes, cov):
@@ -205,6 +204,14 @@ def test_summary(client, family, classes, cov):
     found = model.fit(*lazy).summary(*lazy, cov=cov)
     expected = model.fit(rows, y, weights).summary(rows, y, weights, cov=cov)
     pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-5)
+
+
+def test_firth():
+    X, y = Synthetic(6000, 3, raw=True)()
+    found = fastlogreg.FirthLogisticRegression().fit(chunked(X), chunked(y))
+    expected = fastlogreg.FirthLogisticRegression().fit(X, y)
+    tables = found.summary(chunked(X), chunked(y)).table, expected.summary(X, y).table
+    pd.testing.assert_frame_equal(*tables, rtol=1e-5)
 
 
 def test_clustered_errors_are_refused():
