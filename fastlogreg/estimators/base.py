@@ -46,7 +46,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             fitted = {**vars(names), **fitted}
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(fitted)
+        for name, value in fitted.items():
+            setattr(self, name, value)
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):
@@ -59,10 +60,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             np.asarray(coef, np.float64),
             np.array(self.intercept_, np.float64, ndmin=1),
         )
-        if coef.ndim != 2 or intercept.shape != (len(coef),) or not len(coef):
+        n_classes = len(vars(self).get("classes_", coef))
+        if coef.ndim != 2 or not intercept.shape == coef.shape[:1] == (
+            n_classes if n_classes > 2 else 1,
+        ):
             raise ValueError(
                 f"coef_ has shape {coef.shape} and intercept_ {intercept.shape}; they must be "
-                "(classes, features) and (classes,). Fit or load the model again."
+                "(classes, features) and (classes,), with one row for two classes. "
+                " Fit or load the model again."
             )
         return coef.T, intercept
 
@@ -133,7 +138,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
             return lazy_dask.score(self, X, y, sample_weight, offset)
         both = np.asarray(y), self.predict(X, offset)
-        if self.classes_.dtype.kind in "fO":  # labels such as 2.5, which the metric would refuse
+        if self.classes_.dtype.kind in "fOS":  # labels such as 2.5, which the metric would refuse
             right = both[0].reshape(both[1].shape) == both[1]
             both = right, np.ones_like(right)
         return float(accuracy_score(*both, sample_weight=sample_weight))

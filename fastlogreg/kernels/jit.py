@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fastlogreg.kernels import threads
 from fastlogreg.kernels.cache import DiskCache
+from fastlogreg.kernels.linking import LinkOnly
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Full fastmath would hide NaN, which is how a pass reveals bad input.
 _MATH = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # Kernels allocate nothing, so they skip reference counts, for which threads would contend.
-_INNER = {**_MATH, "_nrt": False, "no_cpython_wrapper": True}
+_INNER = {**_MATH, "_nrt": False, "no_cpython_wrapper": True, "pipeline_class": LinkOnly}
 _BOTH_TWINS = ContextVar("both_twins", default=False)
 
 

@@ -93,7 +93,7 @@ def per_row(name: str, values: Any, size: int, each: str = "row", signed: bool =
         array = np.full(size, array)
     check_length(name, array.shape, size, each)
     least = array.min()
-    if not np.isfinite(least + array.max()):
+    if not (np.isfinite(least) and np.isfinite(array.max())):
         at = int(np.argmin(np.isfinite(array)))
         raise ValueError(f"{name} has {array[at]} at {each} {at}; its values must be finite.")
     if least < 0 and not signed:

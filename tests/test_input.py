@@ -1,0 +1,169 @@
+"""What is read in place, what is converted, and what is refused."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from fastlogreg import LogisticRegression
+
+
+def separate_columns(X):
+    return pd.DataFrame({f"x{j}": X[:, j].copy() for j in range(X.shape[1])}, copy=False)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [np.asarray, np.asfortranarray, np.float32, pd.DataFrame, separate_columns, sp.csr_array],
+)
+def test_no_copy_of_x(draw, store):
+    X, y = draw(100_000, 60)
+    given, expected = store(X), LogisticRegression().fit(X, y).coef_
+    LogisticRegression().fit(given, y).predict(given)  # compile first
+    tracemalloc.start()
+    model = LogisticRegression().fit(given, y)
+    model.predict(given)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    assert model.coef_.dtype == model.intercept_.dtype == np.float64
+    assert_allclose(model.coef_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [200, 6_000])
+def test_frames_of_mixed_types(draw, rows):
+    X, y = draw(rows, 3)
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 0, "c": (9 * X[:, 2]).astype(np.int8)})
+    expected = LogisticRegression().fit(frame.to_numpy(float), y).coef_
+    for each in (frame, frame.convert_dtypes()):
+        assert_allclose(LogisticRegression().fit(each, y).coef_, expected, atol=1e-6)
+    with pytest.raises(ValueError, match="not numeric, 'town'"):
+        LogisticRegression().fit(frame.assign(town="Leeds"), y)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        np.array([False, True]),
+        np.array([-1, 1], np.int8),
+        np.array([0.5, 2.5]),
+        np.array([2**63, 2**63 + 1], np.uint64),
+        np.array(["no", "yes please"]),
+        np.array([b"n", b"y"]),
+        np.array(["a", 1], object),
+        np.array(["2020-01-01", "2021-01-01"], "M8[D]"),
+        pd.array(["no", "yes"], "string"),
+        pd.Categorical(["no", "yes"], ["yes", "unused", "no"]),
+    ],
+)
+def test_labels_come_back_as_given(draw, pair):
+    X, y = draw(100, 2)
+    model, plain = LogisticRegression().fit(X, pair[y]), LogisticRegression().fit(X, y)
+    assert model.predict(X).dtype == np.asarray(pair).dtype
+    assert_array_equal(model.predict(X), np.asarray(pair)[plain.predict(X)])
+    assert model.score(X, pair[y]) == plain.score(X, y)
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, sp.csc_array])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize("row", [0, 17, 59_999])
+def test_nan_and_infinity_are_located(draw, store, value, word, row):
+    X, y = draw(60_000, 8)
+    model = LogisticRegression().fit(X, y)
+    X[row, 5] = value
+    for call in (lambda X: model.fit(X, y, np.arange(60_000) != 17), model.predict):
+        with pytest.raises(ValueError, match=f"{word} at row {row}, column 5"):
+            call(store(X))
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        (np.ones((3, 2)), [1, 1, 1], "only one class, 1"),
+        (np.ones((0, 2)), [], "0 sample"),
+        (np.ones(3), [0, 1, 0], "2D array"),
+        (np.ones((3, 2)), [0, 1], r"y has shape \(2,\) but X has 3 rows"),
+        (np.ones((3, 2)), [0, np.nan, 1], "at row 1"),
+        (np.ones((3, 2)), ["a", "b", None], "at row 2"),
+        (np.ones((99, 2)), np.arange(99) / 7, "continuous"),
+        (np.ones((5_000, 2)), np.arange(5_000), "identifiers"),
+        (np.array([[1e200], [-1e200], [3]]), [0, 1, 1], "too large"),
+    ],
+)
+def test_a_refused_fit_leaves_nothing_behind(X, y, message):
+    model = LogisticRegression()
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y)
+    with pytest.raises(NotFittedError):
+        model.predict([[0, 0]])
+
+
+def test_a_failed_refit_keeps_the_old_model(wine):
+    model = LogisticRegression().fit(*wine)
+    before = dict(vars(model))
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(pd.DataFrame({"a": [0, np.nan]}), ["x", "y"])
+    assert vars(model).keys() == before.keys()
+    assert all(vars(model)[name] is value for name, value in before.items())
+
+
+@pytest.mark.parametrize(
+    "options", [{"C": 0}, {"l1_ratio": 2}, {"solver": "adam"}, {"n_jobs": 0}, {"tol": np.nan}]
+)
+def test_bad_options_are_named(wine, options):
+    with pytest.raises(ValueError, match=f"'{next(iter(options))}' parameter must be"):
+        LogisticRegression(**options).fit(*wine)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, sp.csc_array])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_sparse_in_any_state(draw, kind, l1_ratio):
+    X, y = draw(200, 6, 3)
+    X[X < 0] = 0
+    clean = kind(X)
+    order = np.concatenate(
+        [
+            np.tile(np.arange(a, b)[::-1], 2)
+            for a, b in zip(clean.indptr, clean.indptr[1:], strict=False)
+        ]
+    )
+    messy = kind((clean.data[order] / 2, clean.indices[order], 2 * clean.indptr), shape=X.shape)
+    messy.data, messy.indices = (
+        np.append(messy.data, np.nan),
+        np.append(messy.indices, messy.indices[:1]),
+    )
+    before = messy.data.copy(), messy.indices.copy()
+    ours, dense = (LogisticRegression(l1_ratio=l1_ratio).fit(each, y) for each in (messy, X))
+    assert_allclose(ours.predict_proba(messy), dense.predict_proba(X), atol=1e-8)
+    assert_array_equal((messy.data, messy.indices), before)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize(
+    ("part", "at", "value"),
+    [
+        ("indices", 3, 10**6),
+        ("indices", 3, -1),
+        ("indptr", -1, 10**6),
+        ("indptr", 2, -5),
+        ("indptr", 0, 1),
+    ],
+)
+def test_malformed_sparse_is_refused(wine, kind, part, at, value):
+    X, model = kind(wine[0]), LogisticRegression().fit(*wine)
+    getattr(X, part)[at] = value
+    for call in (model.predict, lambda X: model.fit(X, wine[1])):
+        with pytest.raises(ValueError, match="malformed"):
+            call(X)
+
+
+@pytest.mark.parametrize("name", ["coef_", "intercept_", "classes_"])
+def test_a_hand_edited_model_is_checked(wine, name):
+    model = LogisticRegression().fit(*wine)
+    setattr(model, name, getattr(model, name)[..., :2])
+    with pytest.raises(ValueError, match=r"features|shape"):
+        model.predict_proba(wine[0])
