@@ -95,5 +95,6 @@ def encode(y: Any) -> Labels:
     new[1:] = ranked[1:] != ranked[:-1]  # 0.0 and -0.0 are one class
     ranks = np.empty(len(values), np.int32)
     ranks[order] = np.cumsum(new) - 1
-    renumber(codes, ranks)
+    if (ranks != np.arange(len(ranks))).any():
+        renumber(codes, ranks)
     return Labels(ranked[new], codes, np.bincount(ranks, counts))

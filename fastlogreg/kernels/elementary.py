@@ -16,8 +16,18 @@ _LN2_LOW = -4.2009150726810846e-11  # ln 2 less the above
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a rounded integer in the low bits
 _UNDERFLOW = -708.0  # below this exp is subnormal, and is taken as 0
 _SQRT2 = math.sqrt(2)
-_EXP = tuple(1 / math.factorial(k) for k in range(14))  # to half an ulp on |r| <= ln(2) / 2
-_ATANH = tuple(2 / (2 * k + 1) for k in range(10))  # likewise on |u| <= 0.172
+# Chebyshev fits, good to a tenth of an ulp: (exp(r) - 1 - r) / r**2 on |r| <= ln(2) / 2,
+_EXP = (
+    0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330006,
+    0.0013888888917212188, 0.00019841269863250495, 2.4801521298328772e-05, 2.755726821061043e-06,
+    2.762008731597295e-07, 2.5100489180890874e-08,
+)  # fmt: skip
+# and (2 atanh(u) / u - 2) / u**2, in powers of u**2, on |u| <= 1 / 3.
+_ATANH = (
+    0.6666666666666666, 0.40000000000014585, 0.2857142856710876, 0.22222222717427897,
+    0.18181789436131165, 0.15385570065006127, 0.1331414420887579, 0.12001072817003329,
+    0.08800738448272605, 0.16164045692271134,
+)  # fmt: skip
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -32,15 +42,28 @@ _from_bits = _reinterpret(types.int64, types.float64)
 
 
 @inline
+def _polynomial(c: tuple[float, ...], x: float) -> float:
+    """Of ten terms, in pairs, so that few multiplications wait on each other."""
+    x2 = x * x
+    x4 = x2 * x2
+    low, middle = c[0] + x * c[1] + x2 * (c[2] + x * c[3]), c[4] + x * c[5] + x2 * (c[6] + x * c[7])
+    return low + x4 * (middle + x4 * (c[8] + x * c[9]))
+
+
+@inline
+def twice_atanh(u: float) -> float:
+    """log((1 + u) / (1 - u)) for |u| <= 1 / 3."""
+    return u * (2.0 + u * u * _polynomial(_ATANH, u * u))
+
+
+@inline
 def exp_nonpositive(x: float) -> float:
     """exp(x) for x <= 0. NaN stays NaN."""
     shifted = x * _LOG2_E + _ROUNDER
     k = shifted - _ROUNDER
     r = x - k * _LN2_HIGH - k * _LN2_LOW
-    c, r2 = _EXP, r * r  # even and odd terms apart: two short chains run side by side
-    even = c[2] + r2 * (c[4] + r2 * (c[6] + r2 * (c[8] + r2 * (c[10] + r2 * c[12]))))
-    odd = c[3] + r2 * (c[5] + r2 * (c[7] + r2 * (c[9] + r2 * (c[11] + r2 * c[13]))))
-    value = (1.0 + (r + r2 * (even + r * odd))) * _from_bits((_bits(shifted) + 1023) << 52)
+    value = 1.0 + (r + r * r * _polynomial(_EXP, r))
+    value *= _from_bits((_bits(shifted) + 1023) << 52)
     return 0.0 if x < _UNDERFLOW else value
 
 
@@ -50,12 +73,7 @@ def log1p_nonnegative(x: float) -> float:
     exponent_bits = _bits((1.0 + x) * _SQRT2) & (2047 << 52)
     power = _from_bits(exponent_bits)
     k = _from_bits(_bits(_ROUNDER) + (exponent_bits >> 52)) - (_ROUNDER + 1023)
-    u = (x - (power - 1.0)) / (x + (power + 1.0))
-    c, u2 = _ATANH, u * u
-    u4 = u2 * u2
-    even = c[2] + u4 * (c[4] + u4 * (c[6] + u4 * c[8]))
-    odd = c[1] + u4 * (c[3] + u4 * (c[5] + u4 * (c[7] + u4 * c[9])))
-    return k * _LN2 + u * (c[0] + u2 * (odd + u2 * even))
+    return k * _LN2 + twice_atanh((x - (power - 1.0)) / (x + (power + 1.0)))
 
 
 @inline
@@ -66,9 +84,11 @@ def logistic(z: float) -> float:
 
 
 @inline
-def softplus(z: float) -> float:
-    """log(1 + exp(z)). Beside `logistic(z)`, the compiler shares the exponential."""
-    return (z if z > 0 else 0.0) + log1p_nonnegative(exp_nonpositive(-abs(z)))
+def softplus_and_slope(z: float, small: float) -> tuple[float, float]:
+    """log(1 + exp(z)) and logistic(z), given small = exp(-|z|), for one division."""
+    inverse = 1.0 / ((1.0 + small) * (2.0 + small))
+    softplus = (z if z > 0 else 0.0) + twice_atanh(small * (1.0 + small) * inverse)
+    return softplus, (1.0 if z >= 0 else small) * (2.0 + small) * inverse
 
 
 @summing

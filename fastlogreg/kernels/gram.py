@@ -62,6 +62,7 @@ def _add_tile(
     tiles: Array, gram: Array,
 ) -> None:  # fmt: skip
     width, tile = columns.size, tiles[0, : rows.size]
+    here = np.intp(tiles.ctypes.data)  # there is nothing to fetch ahead
     load(X, rows, columns, places, tile)
     for i in range(rows.size):
         root = roots[i]
@@ -73,12 +74,12 @@ def _add_tile(
         for i in range(rows.size):
             for j in range(_u(width + 1)):
                 turned[i, j] = 0.0
-        combine(tile[:, : width + 1], basis[:, :], turned[:, : width + 1], 0)
+        combine(tile[:, : width + 1], basis[:, :], turned[:, : width + 1], here, 0)
         tile = turned
     for start in range(0, width + 1, PANEL):  # the upper triangle, a panel at a time
         stop = min(start + PANEL, (width + 2 * LANES) // (2 * LANES) * (2 * LANES))
         height = (min(stop, width + 1) + 2) // 3 * 3
-        combine(tile[:, :height].T, tile[:, start:stop], gram[:height, start:stop], 0)
+        combine(tile[:, :height].T, tile[:, start:stop], gram[:height, start:stop], here, 0)
 
 
 @inner

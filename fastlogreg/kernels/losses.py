@@ -12,22 +12,31 @@ from fastlogreg.kernels.elementary import (
     log1p_nonnegative,
     logistic,
     row_sum,
-    softplus,
+    softplus_and_slope,
 )
 from fastlogreg.kernels.jit import Array, by_type, inner
+from fastlogreg.kernels.raw import prefetch
 
 WEIGHT, _LOSS, _A, _B, _C = range(5)
 WORK_ROWS = 5
+_BURST = 32  # cache lines: about as many as a core can have on order
 _u = np.uintp
 
 
 @by_type
 def residuals(  # type: ignore[empty-body]
-    loss: Any, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+    loss: Any,
+    scores: Array,
+    intercept: Array,
+    labels: Array,
+    work: Array,
+    slopes: Array,
+    ahead: int,
 ) -> float:
     """Return the tile's weighted loss, and overwrite its scores with their derivatives.
 
-    The scores lack the intercepts, whose derivatives are added to `slopes`.
+    The scores lack the intercepts, whose derivatives are added to `slopes`. `ahead` is an address from
+    which a loss that would leave memory idle may fetch.
     """
 
 
@@ -47,23 +56,38 @@ def _exponentiate(scores: Array, intercept: Array, size: int, largest: Array) ->
             scores[k, i] = exp_nonpositive(scores[k, i] + shift - largest[i])
 
 
+@inner
+def _fetch(address: int) -> None:
+    for line in range(_BURST if address else 0):
+        prefetch(address + 64 * line)
+
+
 class Binary(NamedTuple):
     """The log loss of each row of scores, the k-th for class `first` + k against the rest."""
 
     first: int
 
     def residuals(
-        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+        loss,
+        scores: Array,
+        intercept: Array,
+        labels: Array,
+        work: Array,
+        slopes: Array,
+        ahead: int,
     ) -> float:
         total, size = 0.0, labels.size
         for k in range(intercept.size):
             positive, shift = np.int32(loss.first + k), intercept[k]
+            # Two short loops overlap their iterations better than one long one.
             for i in range(_u(size)):
-                sign = -1.0 if labels[i] == positive else 1.0
-                wrongness = sign * (scores[k, i] + shift)
-                weight = work[WEIGHT, i]
-                scores[k, i] = sign * weight * logistic(wrongness)
-                work[_LOSS, i] = weight * softplus(wrongness)
+                work[_A, i] = exp_nonpositive(-abs(scores[k, i] + shift))
+            _fetch(ahead if k == 0 else 0)
+            for i in range(_u(size)):
+                sign, weight = -1.0 if labels[i] == positive else 1.0, work[WEIGHT, i]
+                value, slope = softplus_and_slope(sign * (scores[k, i] + shift), work[_A, i])
+                work[_LOSS, i], scores[k, i] = weight * value, sign * weight * slope
+            _fetch(ahead + 64 * _BURST if k == 0 else 0)
             total += row_sum(work, _LOSS, size)
             slopes[k] += row_sum(scores, k, size)
         return total
@@ -75,7 +99,13 @@ class Softmax(NamedTuple):
     n_classes: int
 
     def residuals(
-        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+        loss,
+        scores: Array,
+        intercept: Array,
+        labels: Array,
+        work: Array,
+        slopes: Array,
+        ahead: int,
     ) -> float:
         size = labels.size
         own, others, largest, losses = work[_A], work[_B], work[_C], work[_LOSS]
@@ -112,7 +142,13 @@ class Ordinal(NamedTuple):
     n_cuts: int
 
     def residuals(
-        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+        loss,
+        scores: Array,
+        intercept: Array,
+        labels: Array,
+        work: Array,
+        slopes: Array,
+        ahead: int,
     ) -> float:
         size = labels.size
         above, below = work[_A], work[_B]
@@ -121,11 +157,13 @@ class Ordinal(NamedTuple):
             below[i] = -scores[0, i] - intercept[max(labels[i] - 1, 0)]
         for i in range(_u(size)):
             weight = work[WEIGHT, i] if labels[i] < loss.n_cuts else 0.0
-            work[_LOSS, i], above[i] = weight * softplus(above[i]), weight * logistic(above[i])
+            value, slope = softplus_and_slope(above[i], exp_nonpositive(-abs(above[i])))
+            work[_LOSS, i], above[i] = weight * value, weight * slope
         total = row_sum(work, _LOSS, size)
         for i in range(_u(size)):
             weight = work[WEIGHT, i] if labels[i] > 0 else 0.0
-            work[_LOSS, i], below[i] = weight * softplus(below[i]), weight * logistic(below[i])
+            value, slope = softplus_and_slope(below[i], exp_nonpositive(-abs(below[i])))
+            work[_LOSS, i], below[i] = weight * value, weight * slope
         for i in range(_u(size)):
             scores[0, i] = above[i] - below[i]
             slopes[min(labels[i], loss.n_cuts - 1)] += above[i]
@@ -139,7 +177,13 @@ class Quadratic(NamedTuple):
     n_scores: int
 
     def residuals(
-        loss, scores: Array, intercept: Array, labels: Array, work: Array, slopes: Array
+        loss,
+        scores: Array,
+        intercept: Array,
+        labels: Array,
+        work: Array,
+        slopes: Array,
+        ahead: int,
     ) -> float:
         for k in range(intercept.size):
             for i in range(_u(labels.size)):

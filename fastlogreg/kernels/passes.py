@@ -13,7 +13,13 @@ from fastlogreg.kernels.elementary import logistic, row_sum
 from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share
 from fastlogreg.kernels.losses import WEIGHT, WORK_ROWS, Binary, link, residuals
 from fastlogreg.kernels.raw import array_at
-from fastlogreg.kernels.storage import add_distances, add_gradient, add_moments, add_scores
+from fastlogreg.kernels.storage import (
+    add_distances,
+    add_gradient,
+    add_moments,
+    add_scores,
+    upcoming,
+)
 
 _u = np.uintp
 
@@ -52,7 +58,8 @@ def _evaluate_rows(
         if skip and row_sum(work, WEIGHT, stop - start) == 0:
             continue
         _score_tile(X, offset, start, stop, coef, scratch)
-        total += residuals(loss, scores, intercept, labels[start:stop], work, slopes)
+        ahead = upcoming(X, start, stop, 2)
+        total += residuals(loss, scores, intercept, labels[start:stop], work, slopes, ahead)
         add_gradient(X, start, stop, scores, gradient, work[-1])
     return total
 

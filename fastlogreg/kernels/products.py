@@ -21,6 +21,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from fastlogreg.kernels.jit import Array, inner
+from fastlogreg.kernels.raw import prefetch_at
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
@@ -42,7 +43,9 @@ class _Block:
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.context, self.builder = context, builder
         self.operands = list(zip(signature.args, arguments, strict=True))
-        self.k, self.first, self.ahead = arguments[3:]
+        self.k, self.first, cursor, self.pace = arguments[3:]
+        self.cursor = cgutils.alloca_once_value(builder, cursor)
+        self.scattered = not isinstance(signature.args[1], types.Array)
 
     def _array(self, kind: Any, value: Any) -> Any:
         return self.context.make_array(kind)(self.context, self.builder, value)
@@ -106,10 +109,18 @@ class _Block:
                 f"masked.store.v{lanes}f64.p0", ir.VoidType(), value, pointer, _INT32(1), mask
             )
 
-    def prefetch(self, pointer: Any) -> None:
-        """Start fetching what lies `ahead` bytes on: the same place in the next tile."""
-        target = self.builder.gep(self.builder.bitcast(pointer, cgutils.voidptr_t), [self.ahead])
-        self._call("prefetch.p0", ir.VoidType(), target, _INT32(0), _INT32(2), _INT32(1))
+    def prefetch(self, pointers: list[Any], n_steps: int) -> None:
+        """Fetch ahead: from an array, `n_steps` paces on from the cursor; from `Lines`, as many
+        bytes past each of `pointers` as the cursor says.
+        """
+        build, cursor = self.builder, self.builder.load(self.cursor)
+        if self.scattered:
+            targets = [build.add(build.ptrtoint(each, _INDEX), cursor) for each in pointers]
+        else:
+            targets = [build.add(cursor, build.mul(self.pace, _INDEX(i))) for i in range(n_steps)]
+            build.store(build.add(targets[-1], self.pace), self.cursor)
+        for target in targets:
+            prefetch_at(build, target)
 
     def sums(self, rows: int, columns: int) -> list[list[Any]]:
         zero = _VECTOR(None)
@@ -160,6 +171,10 @@ def _emit_dots(block: _Block, rows: int) -> None:
     whole = build.and_(length, _INDEX(-LANES))
     with cgutils.for_range_slice(build, _INDEX(0), whole, _INDEX(LANES)) as (element, _):
         step(element, None)
+        halfway = build.lshr(element, _INDEX(1))
+        block.prefetch(
+            [build.gep(line, [halfway]) for line in b_lines] if rows == 1 else [], LANES // 4
+        )
     with build.if_then(build.icmp_signed("<", whole, length)):
         step(whole, block.mask(whole, length))
     totals = [block.across([build.load(each) for each in row]) for row in sums]
@@ -182,19 +197,24 @@ def _emit_combine(block: _Block, rows: int, vectors: int, ragged: bool) -> None:
         lefts = [block.spread(build.load(block.pointer(0, k, loop.index, True))) for k in ks]
         pointers = [block.pointer(1, loop.index, element) for element in elements]
         block.multiply_add(sums, lefts, list(map(block.load, pointers, masks)))
-        for pointer in pointers[:: 8 // LANES]:
-            block.prefetch(pointer)
+        block.prefetch(pointers[:: 8 // LANES], max(vectors * LANES // 16, 1))
     for k, row in zip(ks, sums, strict=True):
         for element, total, mask in zip(elements, row, masks, strict=True):
             block.add_to(block.pointer(2, k, element), build.load(total), mask)
 
 
 def _block(emit: Callable[..., None], *shape: int) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        emit(_Block(context, builder, signature, arguments), *shape)
+    """An intrinsic that runs one block and returns the cursor."""
 
-    def block(typing_context: Any, a: Any, b: Any, c: Any, k: Any, first: Any, ahead: Any) -> Any:
-        return types.void(a, b, c, types.intp, types.intp, types.intp), build
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        block = _Block(context, builder, signature, arguments)
+        emit(block, *shape)
+        return builder.load(block.cursor)
+
+    def block(
+        typing: Any, a: Any, b: Any, c: Any, k: Any, first: Any, cursor: Any, pace: Any
+    ) -> Any:
+        return types.intp(a, b, c, *[types.intp] * 4), build
 
     return intrinsic(block)
 
@@ -206,19 +226,19 @@ _combine_1, _combine_1_end = _block(_emit_combine, 1, 8, False), _block(_emit_co
 
 
 @inner
-def dots(a: Array, b: Any, c: Array, ahead: int) -> None:
+def dots(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b.T"""
     n_rows, n_lines = c.shape
     triples = n_rows - n_rows % 3
     for line in range(0, n_lines, 4):
         for k in range(0, triples, 3):
-            _dots_3(a, b, c, k, line, ahead)
+            cursor = _dots_3(a, b, c, k, line, cursor, pace)
         for k in range(triples, n_rows):
-            _dots_1(a, b, c, k, line, ahead)
+            cursor = _dots_1(a, b, c, k, line, cursor, pace)
 
 
 @inner
-def combine(a: Array, b: Any, c: Array, ahead: int) -> None:
+def combine(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b"""
     n_rows, length = c.shape
     triples = n_rows - n_rows % 3
@@ -227,13 +247,13 @@ def combine(a: Array, b: Any, c: Array, ahead: int) -> None:
         whole = element + 4 * LANES <= length
         for k in range(0, triples, 3):
             if whole:
-                _combine_3(a, b, c, k, element, ahead)
+                cursor = _combine_3(a, b, c, k, element, cursor, pace)
             else:
-                _combine_3_end(a, b, c, k, element, ahead)
+                cursor = _combine_3_end(a, b, c, k, element, cursor, pace)
         element += 4 * LANES if whole else 2 * LANES
     whole_length = length - length % (8 * LANES)
     for k in range(triples, n_rows):
         for element in range(0, whole_length, 8 * LANES):
-            _combine_1(a, b, c, k, element, ahead)
+            cursor = _combine_1(a, b, c, k, element, cursor, pace)
         for element in range(whole_length, length, 4 * LANES):
-            _combine_1_end(a, b, c, k, element, ahead)
+            cursor = _combine_1_end(a, b, c, k, element, cursor, pace)

@@ -1,11 +1,30 @@
-"""Views of raw memory, for kernels that keep no reference counts."""
+"""Raw memory: views of it for kernels that keep no reference counts, and fetching it ahead."""
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
+
+
+def prefetch_at(builder: Any, address: Any) -> None:
+    """Emit a hint to start reading an address into the cache. A bad address does no harm."""
+    flags = [ir.IntType(32)(flag) for flag in (0, 2, 1)]  # to read; second level; data
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(flag.type for flag in flags)])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), *flags])
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """The same, from a kernel."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        prefetch_at(builder, arguments[0])
+
+    return types.void(types.intp), build
 
 
 @intrinsic

@@ -11,8 +11,9 @@ import numpy as np
 
 from fastlogreg.kernels.jit import Array, by_type, inline, summing
 from fastlogreg.kernels.products import Lines, combine, dots
-from fastlogreg.kernels.raw import array_at
+from fastlogreg.kernels.raw import array_at, prefetch
 
+_LEAD = 256  # sparse entries are fetched this many ahead
 _u = np.uintp
 
 
@@ -24,6 +25,15 @@ def add_scores(X: Any, start: int, stop: int, coef: Array, scores: Array, spare:
 @by_type
 def add_gradient(X: Any, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
     """into += scores @ tile, once the loss has turned the scores into residuals."""
+
+
+@by_type
+def upcoming(X: Any, start: int, stop: int, fifths: int) -> int:  # type: ignore[empty-body]
+    """An address so many fifths of the way into the next tile.
+
+    Memory delivers only while it is being asked, so the scores, the loss and the gradient each
+    fetch a part of that tile as they work on this one.
+    """
 
 
 @by_type
@@ -62,21 +72,36 @@ def _distance(row: Array, centre: Array, scale: Array) -> float:
     return total
 
 
+@inline
+def _pace(values: Array, n_scores: int) -> int:
+    """The bytes a step at which one product fetches two fifths of a tile."""
+    rounds = n_scores // 3 + n_scores % 3  # how often it reads each value
+    return 13 * values.itemsize // (2 * rounds) + 1
+
+
 class RowMajor(NamedTuple):
     """Dense, with each row contiguous."""
 
     values: Array
 
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
-        dots(coef, X.values[start:stop], scores[:, : stop - start], 0)
+        cursor, pace = upcoming(X, start, stop, 0), _pace(X.values, len(scores))
+        dots(coef, X.values[start:stop], scores[:, : stop - start], cursor, pace)
 
     def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
-        ahead = (stop - start) * X.values.strides[0]
-        combine(scores[:, : stop - start], X.values[start:stop], into, ahead)
+        cursor, pace = upcoming(X, start, stop, 3), _pace(X.values, len(scores))
+        combine(scores[:, : stop - start], X.values[start:stop], into, cursor, pace)
+
+    def upcoming(X, start: int, stop: int, fifths: int) -> int:
+        row = stop + (stop - start) * fifths // 5
+        return np.intp(X.values.ctypes.data) + row * X.values.strides[0]  # type: ignore[return-value]
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for i in range(rows.size):
             row = X.values[rows[i]]
+            later = X.values[rows[min(i + 3, rows.size - 1)]]
+            for j in range(0, min(columns.size, 256), 8):
+                prefetch(np.intp(later.ctypes.data) + columns[j] * later.itemsize)
             if columns.size == row.size:
                 for j in range(_u(columns.size)):
                     out[i, j] = row[j]
@@ -115,13 +140,16 @@ class ColumnMajor(NamedTuple):
     n_rows: int
     like: Array
 
+    def upcoming(X, start: int, stop: int, fifths: int) -> int:
+        return X.addresses[0] + stop * X.like.itemsize
+
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
-        ahead = 32 * X.like.itemsize
-        combine(coef, Lines(X.addresses, start, X.like), scores[:, : stop - start], ahead)
+        ahead = (stop - start) // 2 * X.like.itemsize
+        combine(coef, Lines(X.addresses, start, X.like), scores[:, : stop - start], ahead, 0)
 
     def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
         ahead = (stop - start) * X.like.itemsize
-        dots(scores[:, : stop - start], Lines(X.addresses, start, X.like), into, ahead)
+        dots(scores[:, : stop - start], Lines(X.addresses, start, X.like), into, ahead, 0)
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for j in range(columns.size):
@@ -148,14 +176,19 @@ class ColumnMajor(NamedTuple):
 @inline
 def _sparse_dot(X: Any, i: int, vector: Array) -> float:
     entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
-    a = b = 0.0  # two sums hide each other's latency; gather instructions would be slower
-    while entry + _u(1) < stop:
+    a = b = c = d = 0.0  # four sums hide each other's latency; gather instructions would be slower
+    while entry + _u(3) < stop:
         a += X.data[entry] * vector[X.indices[entry], 0]
         b += X.data[entry + _u(1)] * vector[X.indices[entry + _u(1)], 0]
-        entry += _u(2)
-    if entry < stop:
+        c += X.data[entry + _u(2)] * vector[X.indices[entry + _u(2)], 0]
+        d += X.data[entry + _u(3)] * vector[X.indices[entry + _u(3)], 0]
+        prefetch(np.intp(X.data.ctypes.data) + (np.intp(entry) + _LEAD) * X.data.itemsize)
+        prefetch(np.intp(X.indices.ctypes.data) + (np.intp(entry) + _LEAD) * X.indices.itemsize)
+        entry += _u(4)
+    while entry < stop:
         a += X.data[entry] * vector[X.indices[entry], 0]
-    return a + b
+        entry += _u(1)
+    return (a + b) + (c + d)
 
 
 class Compressed(NamedTuple):
@@ -164,6 +197,9 @@ class Compressed(NamedTuple):
     data: Array
     indices: Array
     indptr: Array
+
+    def upcoming(X, start: int, stop: int, fifths: int) -> int:
+        return np.intp(X.data.ctypes.data) + np.intp(X.indptr[stop]) * X.data.itemsize
 
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
         n_scores = _u(coef.shape[1])

@@ -15,9 +15,9 @@ from fastlogreg.solvers.row_space import in_row_space
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
 _SAMPLE_STEPS = 40
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
-_FIRST_COLUMNS = 100
+_FIRST_COLUMNS = 30  # of dense data; in sparse data the first few would hold most of the entries
 _GROWTH = 3  # a working set is at most this many times the columns in use
-_ROUGH_GAP = 1e-3  # of F, while the working set is still changing
+_ROUGH_GAP = 1e-2  # of F, while the working set is still changing
 
 
 def null_model(objective: Objective) -> tuple[Array, float]:
@@ -62,7 +62,9 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
         if result is not None and (not left or not (rough or wanting.any())):
             done = result.converged and not (rough or wanting.any())
             return Result(point.params, history, done, result.gap)
-        count = min(n_wanting + n_wanting // 4 + 20, max(_GROWTH * used, _FIRST_COLUMNS))
+        count = n_wanting + n_wanting // 4 + 20
+        if not objective.source.sparse:
+            count = min(count, max(_GROWTH * used, _FIRST_COLUMNS))
         if result is not None and not rough:  # never shrink again, so that this ends
             pressures[columns], count = np.inf, columns.size + int(wanting.sum()) + 10
         columns = strongest(pressures, count)

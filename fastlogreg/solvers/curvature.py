@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
@@ -109,7 +110,8 @@ def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Arr
 
 def solve(factored: tuple[Array, Array, float], vector: Array) -> Array:
     scale, factor, _ = factored
-    return scale * dpotrs(factor, scale * vector, lower=True)[0]
+    halfway = dtrsv(factor, scale * vector, lower=1, overwrite_x=1)
+    return scale * dtrsv(factor, halfway, lower=1, trans=1, overwrite_x=1)
 
 
 class Factored:

@@ -42,6 +42,11 @@ class _Descent:
         self.spent += self.model.cost
         self.model = Model(self.objective, self.point, allowance, self.model)
 
+    def affords_hessian(self, price: float, whole: bool) -> bool:
+        objective = self.objective
+        columns = model_columns(objective, self.point)
+        return bool(plan(objective, objective.source, columns, price, whole or objective.has_l1))
+
     def aim(self) -> float:
         """The gap at which to stop, which may be less than the promise allows."""
         value = self.point.value
@@ -77,13 +82,13 @@ class _Descent:
             return bound, 0.0
         # Partial curvature can miss flat directions. F must also have stopped falling, and a whole
         # Hessian has the last word where one is affordable.
-        history, window = self.history, 4 + len(self.history) // 4
+        history, window = self.history, 4 + len(self.history) // 8
         if not stuck:
             gap = max(gap, history[-window] - history[-1] if len(history) >= window else math.inf)
         if gap > aim:
             return gap, 0.0
-        objective, price = self.objective, max(0.5 * self.spent, 50 * _SMALL_COST)
-        if plan(objective, objective.source, model_columns(objective, point), price):
+        price = max(0.5 * self.spent, 50 * _SMALL_COST)
+        if self.affords_hessian(price, whole=True):
             return math.inf, price
         return (math.inf, renewal) if shift > 2 * _STALE_SHIFT else (gap, 0.0)
 
@@ -93,6 +98,8 @@ class _Descent:
         price = model.cost if model.exact else self.allowance()
         if not model.steps or model.spent < (0.3 if model.whole else 0.7) * price:
             return False
+        if model.sketched and model.spent < 3 * price and not self.affords_hessian(price, False):
+            return False  # another sketch would be little better
         back = min(model.steps, 1 + model.steps // 2)
         rate = ((step.predicted + 1e-300) / (self.predictions[-back] + 1e-300)) ** (1 / back)
         if rate >= 0.999 or (model.spent > 2 * price and model.steps > 12):
@@ -132,8 +139,9 @@ class _Descent:
 
     def run(self) -> Result:
         objective, goal, idle, retries = self.objective, self.goal, 0, 0
-        # With no penalty, F falls for ever on separated data.
-        floor = (1e-13 if objective.penalty.free.all() else 1e-250) * goal.null_value
+        # On separated data F falls for ever, unless every column is penalised.
+        free = objective.penalty.free
+        floor = (1e-13 if free.all() else 1e-30 if free.any() else 1e-250) * goal.null_value
         lowest, least_predicted = self.point.value, math.inf
         while True:
             aim = self.aim()

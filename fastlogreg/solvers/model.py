@@ -1,5 +1,7 @@
 """The curvature that a fit has bought so far, and the directions that it gives."""
 
+from collections import deque
+
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
@@ -11,6 +13,8 @@ from fastlogreg.solvers.spectral import Spectral
 from fastlogreg.sources import Source
 
 _NARROW = 150  # up to this many columns, an L1 model simply takes them all
+_SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
+_PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
 _TOGETHER = 0.6  # no row is at the far end of every column: their joint reach is about this
 
 
@@ -20,7 +24,9 @@ def model_columns(objective: Objective, point: Point) -> Array:
         return np.arange(objective.source.n_features)
     pressures = pressure(objective, point)
     used, wanting = int(np.isinf(pressures).sum()), int((pressures > 1).sum())
-    return strongest(pressures, min(wanting + wanting // 8 + 10, 2 * used + 60))
+    count = wanting + wanting // 8 + 10
+    # Dense columns are correlated, so most that want to enter will not once a few have.
+    return strongest(pressures, count if objective.source.sparse else min(count, 2 * used + 60))
 
 
 def _curvature(
@@ -56,9 +62,11 @@ class Model:
             del before.stepper  # free it first
         curvature = _curvature(objective, point, source, allowance, reuse=not before)
         self.exact = curvature is not None and curvature.plan.exact
+        self.sketched = curvature is None
         self.stepper: QuasiNewton | ProximalNewton
         if curvature is None:
-            spectral = Spectral(objective, point, source.local(), allowance)
+            budget = max(_SKETCH_SHARE * allowance, min(allowance, 2 * objective.pass_cost + 2e7))
+            spectral = Spectral(objective, point, source.local(), budget)
             self.stepper = QuasiNewton(objective, spectral, pairs)
             self.cost, self.params, reach = spectral.cost, point.params, spectral.reach
         else:
@@ -67,7 +75,7 @@ class Model:
             else:
                 factored = Factored(objective, point, curvature)
                 if factored.whole:
-                    pairs.clear()
+                    pairs = deque(maxlen=_PAIRS_BESIDE_A_HESSIAN)
                 self.stepper = QuasiNewton(objective, factored, pairs)
             self.cost, self.params = curvature.plan.cost, curvature.params
             reach = objective.survey.moments.reach
@@ -75,8 +83,15 @@ class Model:
         self._reach, self._objective = objective.per_param(reach, 1.0), objective
 
     def shift(self, change: Array) -> float:
-        """About the most that a change of the parameters moves any row's score."""
-        each = np.abs(change) * self._reach
+        """About the most that a change of the parameters moves any row's score.
+
+        Partial curvature is never trusted in directions that many columns share, so there only
+        each column's own move counts.
+        """
+        each = np.abs(change)
+        each *= self._reach
+        largest = float(each.max())
+        if not self.whole:
+            return largest
         by_coef = self._objective.coef(each)
-        joint = np.einsum("jk,jk->k", by_coef, by_coef).max()
-        return max(float(each.max()), _TOGETHER * float(joint) ** 0.5)
+        return max(largest, _TOGETHER * float((by_coef * by_coef).sum(axis=0).max()) ** 0.5)

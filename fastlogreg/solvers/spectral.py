@@ -66,7 +66,8 @@ class Spectral:
             return n_rows if curved.sparse or 2 * wanted > n_rows or wanted < 2 * rank else wanted
 
         def cost(rank: int) -> float:
-            return rank * (sampled(rank) * per_row + width * (12 * rank + 2000) + 30 * rank**2)
+            using = width * (12 * rank + 600 * objective.loss.n_scores)
+            return rank * (sampled(rank) * per_row + using + 30 * rank**2)
 
         rank = min(width, n_rows, _MAX_VALUES // max(width, 1))
         while rank >= min(_LEAST_RANK, n_rows) and cost(rank) > allowance:

@@ -8,7 +8,7 @@ from fastlogreg.kernels import storage
 from fastlogreg.kernels.jit import Array, frozen
 from fastlogreg.sources.matrix import Matrix
 
-_TILE_BYTES = 16_384  # half the first-level cache, so that the gradient finds the tile there
+_TILE_BYTES = 13_000  # this tile and the next fit in the first-level cache
 _SEARCH_VALUES = 1 << 20  # values examined at a time in the search for a NaN
 
 
@@ -62,7 +62,7 @@ class ColumnMajor(_Dense):
         return ColumnMajor, ([np.ascontiguousarray(self._owners[j]) for j in self._index],)
 
     def tile_rows(self, n_scores: int) -> int:
-        return 256
+        return 512 if n_scores == 1 else 256
 
     def columns(self, index: Array, threads: int) -> Matrix:
         return ColumnMajor(self._owners, self._index[index])

@@ -195,6 +195,8 @@ class MemorySource(Source):
         self.tally.passes += 1
         n_blocks = self.matrix.n_blocks(self.threads, self.matrix.work())
         parts, scratch = np.zeros((n_blocks, 4, self.n_features)), np.empty((n_blocks, 1024))
+        if self.sparse:  # an entry then touches one cache line, not four
+            parts = parts.reshape(n_blocks, -1, 4).transpose(0, 2, 1)
         passes.moments(
             n_blocks, self.matrix.view, self.n_rows, self.weights, centre, scratch, parts
         )

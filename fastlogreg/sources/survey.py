@@ -9,7 +9,7 @@ from fastlogreg.sources.base import Moments, Rarity, Source
 from fastlogreg.sources.memory import MemorySource
 
 _SAMPLE_SHARE = 16  # one row in this many: the whole sample fit then costs under a pass
-_ROWS_A_PARAMETER = 12  # fewer make a start no better than the intercepts alone
+_ROWS_A_PARAMETER = 12  # with under half as many, a start is no better than the intercepts alone
 _SAMPLE_VALUES = (
     3_000_000  # to reach that, a sample may grow to this size, or a quarter of the rows
 )
@@ -30,7 +30,7 @@ class Survey:
         wanted = max(n_rows // _SAMPLE_SHARE, _ROWS_A_PARAMETER * n_params)
         room = max(n_rows // _SAMPLE_SHARE, min(n_rows // 4, _SAMPLE_VALUES / per_row))
         large = source.n_entries * source.totals.size >= 2 * _WORTH_SAMPLING
-        self._sample_rows = wanted if large and wanted <= room else 0
+        self._sample_rows = int(min(wanted, room)) if large and wanted <= 2.5 * room else 0
 
     @staticmethod
     def _tame(moments: Moments, n_rows: int) -> bool:
