@@ -16,7 +16,7 @@ _MOST_FRACTIONS = 50  # and there are no more of them than this
 
 class Labels(NamedTuple):
     classes: Array
-    index: Array
+    codes: Array
     counts: Array
 
 
@@ -65,12 +65,12 @@ def _missing(row: int) -> ValueError:
 def check_classes(classes: Array, n_rows: int) -> None:
     """Refuse labels that look like measurements or identifiers."""
     many = len(classes) > min(_MOST_FRACTIONS, max(2, n_rows / _ROWS_A_FRACTION))
-    if many and pd.api.types.infer_dtype(classes) in ("floating", "mixed-integer-float"):
-        if (classes % 1 != 0).any():
-            raise ValueError(
-                f"Unknown label type: continuous. y has {len(classes):,} distinct values, not all "
-                "whole numbers. Bin them into classes, or use a regression model."
-            )
+    floats = many and pd.api.types.infer_dtype(classes) in ("floating", "mixed-integer-float")
+    if floats and (classes % 1 != 0).any():
+        raise ValueError(
+            f"Unknown label type: continuous. y has {len(classes):,} distinct values, not all "
+            "whole numbers. Bin them into classes, or use a regression model."
+        )
     if len(classes) > max(_MANY_CLASSES, n_rows / 3):
         raise ValueError(
             f"y has {len(classes):,} classes in {n_rows:,} rows, so it looks like a column of "

@@ -147,7 +147,7 @@ class Objective:
 
     @cached_property
     def _far(self) -> bool:
-        """Whether a column is so far from zero, for its spread, that passes must centre it first."""
+        """Whether a column is so far from zero, for its spread, that passes must centre it."""
         source, spread = self.source, self.typical
         if source.n_rows * source.n_features > _DENSE_ENOUGH * source.n_entries:
             return False
@@ -244,7 +244,7 @@ class Objective:
 
     @cached_property
     def pass_cost(self) -> float:
-        """The time of an iteration, in multiply-adds of a Gram matrix: the solvers' unit of cost."""
+        """An iteration's time in the solvers' unit of cost, a multiply-add of a Gram matrix."""
         source, n_scores = self.source, self.loss.n_scores
         per_entry = 25 + 8 * n_scores if source.sparse else 7 + 2 * n_scores
         rows = source.n_entries * per_entry + source.n_rows * n_scores * 60

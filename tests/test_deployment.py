@@ -181,7 +181,8 @@ def test_a_read_only_install_with_or_without_a_home(installed):
     place = {"cwd": installed.parent, "NUMBA_CACHE_DIR": "", "XDG_CACHE_HOME": ""}
     assert compiles(**place, HOME=str(installed.parent))
     assert not compiles(**place, HOME=str(installed.parent))
-    script = "import fastlogreg as f; print(f.LogisticRegression().fit([[0], [1]], [3, 4]).predict([[1]]))"
+    script = "from fastlogreg import LogisticRegression as Model\n"
+    script += "print(Model().fit([[0], [1]], [3, 4]).predict([[1]]))"
     assert python(script, **place, HOME=str(blocked)).stdout == "[4]\n"
 
 

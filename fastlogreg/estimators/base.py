@@ -67,7 +67,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 f"coef_ has shape {coef.shape} and intercept_ {intercept.shape}; they must be "
                 "(classes, features) and (classes,), with one row for two classes. "
-                " Fit or load the model again."
+                "Fit or load the model again."
             )
         return coef.T, intercept
 

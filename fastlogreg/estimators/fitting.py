@@ -70,7 +70,7 @@ def solve(model: Any, objective: Objective, start: Array | None = None, verbose:
         serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext(),
         progress(verbose, "iteration") as show,
     ):
-        watch = show and (lambda value: show(f"cost {value / total:.8g}"))
+        watch = (lambda value: show(f"cost {value / total:.8g}")) if show else None
         if model.solver not in TEXTBOOK:
             return minimise(objective, model.tol, model.max_iter, start, watch=watch)
         from fastlogreg.solvers.textbook import run_method

@@ -47,7 +47,7 @@ class Fold:
         )
 
     def widened(self, coef: Array, intercept: Array) -> Array:
-        """(classes or 1, features + 1) coefficients and intercepts for all of the data's classes."""
+        """(classes or 1, features + 1) coefficients and intercepts for all the classes."""
         both = np.column_stack([coef, intercept])
         if self.kept.size == len(self._classes):
             return both

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from fastlogreg.kernels.jit import Array, inline, inner, kernel, parallel_kernel, share
+from fastlogreg.kernels.jit import Array, inline, inner, kernel, parallel_kernel, share, signed
 from fastlogreg.kernels.products import LANES, combine
 from fastlogreg.kernels.storage import load
 
@@ -19,7 +19,7 @@ def _jitter(count: int) -> float:
     """A repeatable number in [0, 1) that keeps a sample from beating against periodic rows."""
     mixed = np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.int64(mixed >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(mixed >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -40,7 +40,7 @@ def pick_rows(
                 rows[count], boosted[count] = i, weight / min(chance, 1.0)
                 count += 1
             if chance < 1:
-                next_pick = math.floor(next_pick) + 1 + _jitter(np.intp(i))  # type: ignore[arg-type]
+                next_pick = math.floor(next_pick) + 1 + _jitter(signed(i))
     return count
 
 
@@ -50,7 +50,7 @@ def take_rows(
 ) -> None:
     """out = X[rows][:, columns], densely."""
     for block in prange(n_blocks):
-        first, last = share(0, rows.size, np.intp(block), n_blocks)
+        first, last = share(0, rows.size, signed(block), n_blocks)
         for start in range(first, last, 128):
             stop = min(start + 128, last)
             load(X, rows[start:stop], columns, places, out[start:stop])
@@ -62,7 +62,7 @@ def _add_tile(
     tiles: Array, gram: Array,
 ) -> None:  # fmt: skip
     width, tile = columns.size, tiles[0, : rows.size]
-    here = np.intp(tiles.ctypes.data)  # there is nothing to fetch ahead
+    here = signed(tiles.ctypes.data)  # there is nothing to fetch ahead
     load(X, rows, columns, places, tile)
     for i in range(rows.size):
         root = roots[i]
@@ -118,7 +118,7 @@ def add_grams(
     """
     n_grams, n_parts = grams.shape[0], grams.shape[1]
     for block in prange(n_blocks):
-        for task in range(np.intp(block), n_grams * n_parts, n_blocks):
+        for task in range(signed(block), n_grams * n_parts, n_blocks):
             q, part = task // n_parts, task % n_parts
             first, last = share(0, weights.shape[1], part, n_parts)
             _add_gram(

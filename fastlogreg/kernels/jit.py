@@ -17,10 +17,11 @@ from fastlogreg.kernels.cache import DiskCache
 from fastlogreg.kernels.linking import LinkOnly
 
 Array = NDArray[Any]
+signed: Any = np.intp  # `prange` counts unsigned, and Numba turns mixed sums into floats
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Full fastmath would hide NaN, which is how a pass reveals bad input.
-_MATH = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_MATH: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # Kernels allocate nothing, so they skip reference counts, for which threads would contend.
 _INNER = {**_MATH, "_nrt": False, "no_cpython_wrapper": True, "pipeline_class": LinkOnly}
 _BOTH_TWINS = ContextVar("both_twins", default=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, summing
+from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed, summing
 
 _u = np.uintp
 
@@ -103,7 +103,7 @@ def pivot(
             point[order[i]] += change
             _add_multiple(slope, change, hessian[order[i]])
         if blocking >= 0:
-            # One that leaves as soon as it enters was let in by rounding: it keeps a sign, to bar it.
+            # One that leaves as soon as it enters was let in by rounding: a kept sign bars it.
             signs[order[blocking]] *= order[blocking] == added and length == 0
             _drop(factor, order, size, blocking)
             size, added = size - 1, -1
@@ -130,7 +130,7 @@ def pivot(
 def count_kept(n_blocks: int, X: Any, places: Array, counts: Array) -> None:
     """counts[i] = the entries of sparse row i whose column has a place."""
     for block in prange(n_blocks):
-        first, last = share(0, counts.size, np.intp(block), n_blocks)
+        first, last = share(0, counts.size, signed(block), n_blocks)
         for i in range(first, last):
             count = 0
             for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
@@ -144,7 +144,7 @@ def copy_kept(
 ) -> None:
     """Copy those entries, renumbered. Each is written and only then kept: a branch would miss."""
     for block in prange(n_blocks):
-        first, last = share(0, indptr.size - 1, np.intp(block), n_blocks)
+        first, last = share(0, indptr.size - 1, signed(block), n_blocks)
         entry, kept, end = _u(X.indptr[first]), _u(indptr[first]), _u(indptr[last])
         while kept < end:
             place = places[X.indices[entry]]

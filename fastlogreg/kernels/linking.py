@@ -2,7 +2,7 @@
 
 Numba optimises each function and makes machine code for it, then does both again inside every
 caller. For kernels four calls deep, that is most of the compile time. An inner function is never
-run by itself, so it stops at LLVM's intermediate code, and the kernel that Python calls does the rest.
+run by itself, so it stops at LLVM's intermediate code; the outermost kernel does the rest.
 """
 
 from types import SimpleNamespace

@@ -35,8 +35,8 @@ def residuals(  # type: ignore[empty-body]
 ) -> float:
     """Return the tile's weighted loss, and overwrite its scores with their derivatives.
 
-    The scores lack the intercepts, whose derivatives are added to `slopes`. `ahead` is an address from
-    which a loss that would leave memory idle may fetch.
+    The scores lack the intercepts, whose derivatives are added to `slopes`.
+    A loss that would leave memory idle may fetch from the address `ahead`.
     """
 
 
@@ -172,7 +172,7 @@ class Ordinal(NamedTuple):
 
 
 class Quadratic(NamedTuple):
-    """Half the squared score, whose gradient is X'WX times the coefficients. Its value is unused."""
+    """Half the squared score, whose gradient is X'WX times the coefficients. It has no value."""
 
     n_scores: int
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 
 from fastlogreg.kernels.elementary import logistic, row_sum
-from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share
+from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed
 from fastlogreg.kernels.losses import WEIGHT, WORK_ROWS, Binary, link, residuals
 from fastlogreg.kernels.raw import array_at
 from fastlogreg.kernels.storage import (
@@ -70,12 +70,12 @@ def evaluate(
     start: int, stop: int, coef: Array, intercept: Array,
     scratch: Array, gradients: Array, totals: Array,
 ) -> None:  # fmt: skip
-    """The loss and its gradient in one read. totals[block] is the intercepts' slopes, then the loss.
+    """Loss and gradient in one read; totals[block] is the intercepts' slopes, then the loss.
 
     With `skip`, tiles that have no weight are not read, and so not checked for NaN.
     """
     for block in prange(n_blocks):
-        first, last = share(start, stop, np.intp(block), n_blocks)
+        first, last = share(start, stop, signed(block), n_blocks)
         totals[block, intercept.size] += _evaluate_rows(
             X, loss, labels, weights, offset, skip, first, last, coef, intercept,
             scratch[block], gradients[block], totals[block],
@@ -104,7 +104,7 @@ def predict(
 ) -> None:  # fmt: skip
     """Predictions for row i in out[:, i - origin]. scratch[block, 0, 0] is finite if X was."""
     for block in prange(n_blocks):
-        first, last = share(start, stop, np.intp(block), n_blocks)
+        first, last = share(start, stop, signed(block), n_blocks)
         _predict_rows(X, kind, offset, first, last, coef, intercept, scratch[block], out, origin)
 
 
@@ -115,7 +115,7 @@ def moments(
     """Column moments, as `storage.add_moments` describes them, in into[block]."""
     tile = scratch.shape[1]
     for block in prange(n_blocks):
-        first, last = share(0, n_rows, np.intp(block), n_blocks)
+        first, last = share(0, n_rows, signed(block), n_blocks)
         for start in range(first, last, tile):
             stop = min(start + tile, last)
             _fill(scratch[block], weights, start, stop, 1.0)
@@ -126,7 +126,7 @@ def moments(
 def distances(n_blocks: int, X: Any, tile: int, centre: Array, scale: Array, into: Array) -> None:
     """Add each row's scaled squared distance from `centre` to `into`."""
     for block in prange(n_blocks):
-        first, last = share(0, into.size, np.intp(block), n_blocks)
+        first, last = share(0, into.size, signed(block), n_blocks)
         for start in range(first, last, tile):
             stop = min(start + tile, last)
             add_distances(X, start, stop, centre, scale, into[start:stop])
@@ -135,7 +135,8 @@ def distances(n_blocks: int, X: Any, tile: int, centre: Array, scale: Array, int
 @inner
 def _descend_classes(
     X: Any, labels: Array, weights: Array, first_class: int, n_classes: int, rate: float,
-    ridge: Array, fit_intercept: bool, by_feature: bool, state: Array, scratch: Array, record: Array,
+    ridge: Array, fit_intercept: bool, by_feature: bool, state: Array, scratch: Array,
+    record: Array,
 ) -> None:  # fmt: skip
     size = n_classes * ridge.size
     shape = (ridge.size, n_classes) if by_feature else (n_classes, ridge.size)
@@ -176,7 +177,7 @@ def descend(
     notes there F and the squared gradient before each.
     """
     for block in prange(n_blocks):
-        first, last = bounds[block], bounds[np.intp(block) + 1]
+        first, last = bounds[block], bounds[signed(block) + 1]
         _descend_classes(
             X, labels, weights, first, last - first, rate, ridge, fit_intercept, by_feature,
             state[block], scratch[block], record[block],

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogreg.kernels.jit import Array, by_type, inline, summing
+from fastlogreg.kernels.jit import Array, by_type, inline, signed, summing
 from fastlogreg.kernels.products import Lines, combine, dots
 from fastlogreg.kernels.raw import array_at, prefetch
 
@@ -52,7 +52,7 @@ def add_moments(X: Any, start: int, stop: int, weights: Array, centre: Array, in
 
 @by_type
 def add_distances(X: Any, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
-    """into[i - start] += sum(scale * (X[i] - centre)**2). Sparse storage omits that of a zero row."""
+    """into[i - start] += sum(scale * (X[i] - centre)**2). If sparse, less that of a zero row."""
 
 
 @inline
@@ -94,14 +94,14 @@ class RowMajor(NamedTuple):
 
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
         row = stop + (stop - start) * fifths // 5
-        return np.intp(X.values.ctypes.data) + row * X.values.strides[0]  # type: ignore[return-value]
+        return signed(X.values.ctypes.data) + row * X.values.strides[0]
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for i in range(rows.size):
             row = X.values[rows[i]]
             later = X.values[rows[min(i + 3, rows.size - 1)]]
             for j in range(0, min(columns.size, 256), 8):
-                prefetch(np.intp(later.ctypes.data) + columns[j] * later.itemsize)
+                prefetch(signed(later.ctypes.data) + columns[j] * later.itemsize)
             if columns.size == row.size:
                 for j in range(_u(columns.size)):
                     out[i, j] = row[j]
@@ -123,14 +123,14 @@ class RowMajor(NamedTuple):
 @summing
 def _column_moments(column: Array, weights: Array, centre: float) -> tuple[float, float, float]:
     total = squares = 0.0
-    largest = 0  # as bits, which order as the sizes do: an integer maximum vectorises
+    largest: Any = 0  # as bits, which order as the sizes do: an integer maximum vectorises
     for i in range(_u(column.size)):
         deviation = column[i] - centre
         total += weights[i] * deviation
         squares += weights[i] * deviation * deviation
         size = np.float64(abs(deviation) if weights[i] > 0 else 0.0)
-        largest = max(largest, size.view(np.int64))  # type: ignore[call-overload]
-    return total, squares, np.int64(largest).view(np.float64)  # type: ignore[return-value]
+        largest = max(largest, size.view(np.int64))
+    return total, squares, np.int64(largest).view(np.float64)
 
 
 class ColumnMajor(NamedTuple):
@@ -182,8 +182,8 @@ def _sparse_dot(X: Any, i: int, vector: Array) -> float:
         b += X.data[entry + _u(1)] * vector[X.indices[entry + _u(1)], 0]
         c += X.data[entry + _u(2)] * vector[X.indices[entry + _u(2)], 0]
         d += X.data[entry + _u(3)] * vector[X.indices[entry + _u(3)], 0]
-        prefetch(np.intp(X.data.ctypes.data) + (np.intp(entry) + _LEAD) * X.data.itemsize)
-        prefetch(np.intp(X.indices.ctypes.data) + (np.intp(entry) + _LEAD) * X.indices.itemsize)
+        prefetch(signed(X.data.ctypes.data) + (signed(entry) + _LEAD) * X.data.itemsize)
+        prefetch(signed(X.indices.ctypes.data) + (signed(entry) + _LEAD) * X.indices.itemsize)
         entry += _u(4)
     while entry < stop:
         a += X.data[entry] * vector[X.indices[entry], 0]
@@ -199,7 +199,7 @@ class Compressed(NamedTuple):
     indptr: Array
 
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
-        return np.intp(X.data.ctypes.data) + np.intp(X.indptr[stop]) * X.data.itemsize
+        return signed(X.data.ctypes.data) + signed(X.indptr[stop]) * X.data.itemsize
 
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
         n_scores = _u(coef.shape[1])

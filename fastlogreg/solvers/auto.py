@@ -111,8 +111,7 @@ def minimise(
         shifts = by_class.mean(axis=1, keepdims=True)  # steps never change these
         if (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any():
             start = (by_class - shifts).ravel()
-    point = None if start is None else objective.evaluate(start)
-    if point is None or not point.value <= null_value:
+    if start is None or not (point := objective.evaluate(start)).value <= null_value:
         point = _sample_start(objective, null, null_value)
     if objective.has_l1 and objective.source.n_features >= _WIDE:
         return _working_sets(objective, point, goal)

@@ -118,13 +118,14 @@ class Factored:
     """A preconditioner: the factored Hessian, whole or a block a class."""
 
     def __init__(self, objective: Objective, point: Point, curvature: Curvature) -> None:
-        self._objective, self._plan, self._basis = objective, curvature.plan, None
+        self._objective, self._plan = objective, curvature.plan
+        self._basis: Array | None = None
         loss, plan = objective.loss, curvature.plan
         self.whole = plan.coupled or not loss.couples_classes
         least = floors(objective, point, plan.columns)
         self._factor(curvature.params, curvature.grams, np.diag(objective.penalty.ridge), least)
         if min(pivot for *_, pivot in self._blocks) < _WEAK_PIVOT:
-            self._change_basis(curvature, np.isinf(objective.coef(least)).all(axis=1))
+            self._change_basis(curvature, np.isinf(objective.coef(least).min(axis=1)))
 
     def _factor(self, params: Array, grams: Array, ridge: Array, least: Array) -> None:
         objective, n = self._objective, self._objective.loss.n_scores

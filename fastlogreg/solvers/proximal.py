@@ -40,7 +40,7 @@ def _lasso(
     factor, spare = np.empty((size, size)), np.empty(size)
     for _ in range(_CALLS):
         signs = np.where(l1 == 0, 1.0, np.sign(target))
-        order, used = np.argsort(signs == 0, kind="stable"), np.count_nonzero(signs)
+        order, used = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
         if used:
             support = order[:used]
             factor[:used, :used] = factorise(hessian[support][:, support])[1].T

@@ -29,7 +29,8 @@ class _Run:
     """One fit by a textbook method: its plain objective, its record, and the test for stopping."""
 
     def __init__(self, objective: Objective, goal: Goal, start: Array | None) -> None:
-        self._centred, self.goal, self._least = objective, goal, None
+        self._centred, self.goal = objective, goal
+        self._least: float | None = None
         self.plain = objective.uncentred()
         self.warm = start is not None
         params = np.zeros(objective.size) if start is None else start
@@ -45,7 +46,7 @@ class _Run:
         if self._least is None:
             best = minimise(self._centred, DEFAULT_TOL / 100, 10_000)
             self._least = best.history[-1]
-        return self.history[-1] - self._least
+        return max(self.history[-1] - self._least, 0.0)
 
     def finished(self, *values: float) -> bool:
         """Record some iterations, and say whether to stop."""

@@ -58,7 +58,7 @@ def _from_frame(frame: Any) -> Matrix:
         # A frame may keep each column apart, and `to_numpy` would then copy them all.
         columns = [column.to_numpy() for _, column in frame.items()]
         if len(dtypes) > 1 or any(column.flags.c_contiguous for column in columns):
-            return ColumnMajor([np.require(column, dtype, "CA") for column in columns])
+            return ColumnMajor([np.require(column, dtype, ("C", "A")) for column in columns])
     return _from_array(frame.to_numpy(dtype))
 
 

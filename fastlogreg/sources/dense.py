@@ -59,7 +59,7 @@ class ColumnMajor(_Dense):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Addresses mean nothing in another process."""
-        return ColumnMajor, ([np.ascontiguousarray(self._owners[j]) for j in self._index],)
+        return ColumnMajor, ([np.ascontiguousarray(self._owners[j]) for j in self._index.tolist()],)
 
     def tile_rows(self, n_scores: int) -> int:
         return 512 if n_scores == 1 else 256

@@ -93,7 +93,7 @@ class MemorySource(Source):
         return value, gradient if self.sparse else gradient.T, total[: intercept.size]
 
     def evaluate_centred(self, loss: Loss, coef: Array, intercept: Array, centre: Array) -> Array:
-        """`evaluate` on X - centre, as one vector. It is slower, but no large mean cancels in it."""
+        """`evaluate` on X - centre, as one vector. Slower, but no large mean cancels in it."""
         self.tally.passes += 1
         total = np.zeros(1 + coef.size + intercept.size)
         for start, stop in self.matrix.slabs(0, _CENTRED_VALUES // self.n_features + 1):
