@@ -18,6 +18,7 @@ from fastlogreg.sources.base import PROBE_ROWS, Frame
 from fastlogreg.sources.survey import Survey
 
 _FAR = 3e4  # a centre this many spreads from zero costs plain passes too many digits
+_NEAR = 30  # and one this near never does
 _DENSE_ENOUGH = 30  # zeros a stored value, beyond which centred passes would take too long
 
 
@@ -154,7 +155,9 @@ class Objective:
         if not spread.all() and self.centre[spread == 0].any():
             reach = self.survey.moments.reach
             spread = np.where(spread > 0, spread, np.where(reach > 0, reach, np.inf))
-        return bool((np.abs(self.centre) > _FAR * spread).any())
+        # Large weights raise F and not the gap that is allowed, so they need more digits.
+        far = max(_FAR / max(source.totals.sum() / source.n_rows / 100, 1), _NEAR)
+        return bool((np.abs(self.centre) > far * spread).any())
 
     def _loss(self, params: Array) -> tuple[float, Array]:
         value, by_coef, slopes = self.source.evaluate(self.loss, *self.unpack(params))

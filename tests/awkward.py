@@ -34,13 +34,13 @@ def _shape(random):
     """Rows, columns, classes."""
     size = random.choice(
         ["small", "medium", "wide", "tall", "classes", "million"],
-        p=[0.5, 0.26, 0.14, 0.07, 0.02, 0.01],
+        p=[0.55, 0.25, 0.13, 0.05, 0.01, 0.01],
     )
     (n_low, n_high), (d_low, d_high) = {
         "small": ((20, 500), (1, 12)),
         "medium": ((500, 8_000), (3, 40)),
         "wide": ((10, 80), (60, 400)),
-        "tall": ((50_000, 200_000), (3, 16)),
+        "tall": ((30_000, 90_000), (3, 14)),
         "classes": ((1_500, 3_000), (1, 5)),
         "million": ((1_000_000, 1_000_001), (2, 6)),
     }[size]

@@ -165,7 +165,8 @@ def minimum(problem, start=None):
 
     with np.errstate(all="ignore"):
         least = problem.value(coef, intercept - problem.centre @ coef)
-        barrier = least * (1e-3 if start is None else 1e-9)
+        finest = max(1e-14 * least, min(1e-9 * least, 1e-5)) / max(coef.size, 1)
+        barrier = least * 1e-3 if start is None else 30 * finest
         for _ in range(500):
             root = np.sqrt(1 + (l1 * coef / barrier) ** 2)
             slope = l1**2 / (barrier * (1 + root))
@@ -187,7 +188,8 @@ def minimum(problem, start=None):
             shift = problem.centre.astype(np.longdouble) @ coef.astype(np.longdouble)
             least = min(least, problem.value(coef, (intercept - shift).astype(float)))
             stuck = before - after <= 1e-15 * before
-            if l1.any() and barrier > 1e-14 * least / coef.size:
+            finest = min(finest, max(1e-14 * least, min(1e-9 * least, 1e-5)) / max(coef.size, 1))
+            if l1.any() and barrier > finest:
                 barrier /= 30 if stuck or decrease < barrier else 1
             elif stuck or least < 1e-40:
                 break

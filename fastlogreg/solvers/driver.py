@@ -73,7 +73,8 @@ class _Descent:
         renew = renewal if model.whole and shift > _STALE_SHIFT else 0.0
         # While a far outlier holds the curvature, long steps predict almost no decrease.
         length = model.shift(step.direction)
-        if gap * fade > 1e-13 * point.value and length * fade > _LONG_STEP:
+        negligible = max(1e-13 * point.value, 1e-3 * aim * stuck)
+        if gap * fade > negligible and length * fade > _LONG_STEP:
             return math.inf, renew if length < _LONG_STEP else 0.0
         if model.whole:
             gap = max(gap, doubt * model.stepper.unexplored(point)) * fade
@@ -102,7 +103,8 @@ class _Descent:
             return False  # another sketch would be little better
         back = min(model.steps, 1 + model.steps // 2)
         rate = ((step.predicted + 1e-300) / (self.predictions[-back] + 1e-300)) ** (1 / back)
-        if rate >= 0.999 or (model.spent > 2 * price and model.steps > 12):
+        searching = model.spent > 3 * model.steps * self.objective.pass_cost
+        if rate >= 0.999 or (model.spent > 2 * price and (model.steps > 12 or searching)):
             return True
         to_go = math.log(max(_DOUBT_SAMPLED * step.predicted / (aim + 1e-300), 1))
         steps_left = to_go / -math.log(rate + 1e-300)
@@ -157,6 +159,9 @@ class _Descent:
                 lowest, least_predicted = min(lowest, value), min(least_predicted, step.predicted)
                 idle = 0 if helped else idle + 1
                 continue
+            if self.model.exact and self.model.params is not self.point.params:
+                self.rebuild(self.model.allowance)
+                step, idle = self.model.stepper.step(self.point, aim), 1
             gap = self.gap(step, goal.allowed(self.point.value), stuck=True)[0]
             final = self.model.exact and self.model.params is self.point.params and not idle
             if gap <= goal.allowed(self.point.value) or final or retries == _RETRIES:

@@ -1,5 +1,6 @@
 """How far to go along a direction. The first try is nearly always taken."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastlogreg.objective import Objective, Point
 _ARMIJO = 1e-4  # of the decrease that the slope promises, the part that must be delivered
 _FLAT = 0.7  # a shortened step should leave no more than this much of the slope
 _MAX_TRIES = 30
-_MAX_REFINEMENTS = 10  # tries to flatten the slope, once some decrease is in hand
+_MAX_REFINEMENTS = 14  # tries to flatten the slope, once some decrease is in hand
 
 
 class Step(NamedTuple):
@@ -44,17 +45,21 @@ def _try(objective: Objective, start: Point, step: Step, length: float) -> _Tria
     return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))
 
 
-def _between(low: _Trial, high: _Trial, noise: float) -> float:
+def _between(low: _Trial, high: _Trial, noise: float, from_above: bool) -> float:
     """Where the minimum probably is."""
     width, rise = high.length - low.length, high.point.value - low.point.value
     if not np.isfinite(rise + high.slope) or high.slope <= 0:
         return low.length + 0.3 * width
-    # The tangents of a parabola cross midway, and then the secant is exact. Elsewhere F is nearly
-    # two straight lines, as where a row that was fitted perfectly gives way.
-    crossing = (high.slope - rise / width) / (high.slope - low.slope)
-    smooth = abs(crossing - 0.5) < 0.15 or (high.slope - low.slope) * width < 10 * noise
-    share = low.slope / (low.slope - high.slope) if smooth else crossing
-    return low.length + width * min(max(share, 1e-4), 0.9)
+    steepening = high.slope - low.slope
+    crossing = (high.slope - rise / width) / steepening  # of the two tangents
+    if abs(crossing - 0.5) < 0.15 or steepening * width < 10 * noise:
+        share = -low.slope / steepening  # a parabola, whose tangents cross midway
+    else:
+        # Nearly two straight lines, as where a row that was fitted perfectly gives way. Close to
+        # the corner the rise is exponential, so the two guesses take turns.
+        foot = 1 - (1 - crossing) * math.log(steepening / -low.slope)
+        share = foot if from_above and 0 < foot < crossing else crossing
+    return low.length + width * min(max(share, 1e-6), 1 - 1e-9)
 
 
 def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
@@ -88,5 +93,5 @@ def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
         refinements += best is not start
         if refinements > _MAX_REFINEMENTS or high.length - low.length < 1e-14 * high.length:
             break
-        trial = _try(objective, start, step, _between(low, high, noise))
+        trial = _try(objective, start, step, _between(low, high, noise, trial is high))
     return None if best is start else best

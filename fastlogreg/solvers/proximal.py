@@ -81,11 +81,15 @@ class ProximalNewton:
 
     def step(self, point: Point, aim: float) -> Step:
         direction, slope, predicted = np.zeros(point.params.size), 0.0, 0.0
+        slopes, loss = point.gradient, self._objective.loss
+        if loss.couples_classes:  # the loss's slopes sum to 0 over classes, but for rounding
+            drift = point.loss_gradient.reshape(-1, loss.n_scores).mean(axis=1)
+            slopes = slopes - np.repeat(drift, loss.n_scores)
         for hessian, at, scale in self._blocks:
             if not at.size:
                 continue
             scale *= to_unit_diagonal(hessian, 1e-290)
-            start, gradient = point.params[at] / scale, point.gradient[at] * scale
+            start, gradient = point.params[at] / scale, slopes[at] * scale
             l1 = self._objective.l1[at] * scale
             target, model = _lasso(hessian, l1, start, gradient, aim)
             move = target - start
