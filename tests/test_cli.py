@@ -252,7 +252,6 @@ def test_summary_agrees_with_statsmodels_and_drops_incomplete_rows():
         ("train sales.csv --test-size 0.001", "--test-size"),
         ("train sales.csv --firth -C 2", "does not apply"),
         ("train sales.csv --drop sold --target sold", "both"),
-        ("train sales.csv --solver quick", "quick"),
         ("predict sales.csv sales.csv", "not a fastlogreg model"),
         ("summary sales.csv --reference city=Paris", "'Paris' is not among"),
     ],
@@ -263,3 +262,89 @@ def test_a_mistake_gets_one_message(args, message):
     assert result.stderr.splitlines()[-1].startswith("Error: ")
     assert message in result.stderr.splitlines()[-1]
     assert Path("sales.csv").read_bytes() == SALES.read_bytes()
+
+
+def test_the_commands_need_no_extra():
+    script = (
+        "import sys; sys.modules.update(matplotlib=None, dask=None, distributed=None)\n"
+        "from fastlogreg.cli import main\n"
+        "for line in ('train sales.csv --model m.json', 'predict m.json sales.csv',\n"
+        "             'evaluate m.json sales.csv', 'summary sales.csv'):\n"
+        "    main(line.split(), standalone_mode=False)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "advice"),
+    [
+        ("train --max-iter 1", 0, "Raise --max-iter."),
+        ("train --solver gd --max-iter 2", 0, "Raise --max-iter, or use --solver auto."),
+        ("train --solver gd --learning-rate 1e4", 1, "at --learning-rate 10000"),
+        ("train --solver cg --penalty l1", 1, "--solver cg takes"),
+        ("train --solver other", 2, "'--solver'"),
+        ("train --firth", 1, "--firth needs two classes, and there are 3."),
+        ("train --model -", 1, "needs a file name"),
+        ("summary", 0, "For two classes, use --firth."),
+        ("summary --cov cluster", 1, "--cov cluster and --groups go together"),
+    ],
+)
+def test_advice_names_options(line, code, advice):
+    assert advice in run(*line.split(), WINE, code=code).output
+
+
+def test_the_report_weighs_rows_as_the_metrics_do(monkeypatch):
+    from fastlogreg.workflow import report
+
+    drawn = {}
+
+    def draw(picture):
+        ax = pytest.importorskip("matplotlib.figure").Figure().add_subplot()
+        picture(ax=ax)
+        drawn[ax.get_title()] = ax
+        return ""
+
+    monkeypatch.setattr(report, "_image", draw)
+    counts_file([[30, 10], [5, 20]])
+    found = facts("train", "folded.csv", "--weight=n", "--test-size=0", "--report=r.html")["train"]
+    assert drawn["Confusion matrix"].images[0].get_array().tolist() == found["confusion_matrix"]
+    assert f"{found['roc_auc']:.3f}" in drawn["ROC"].get_legend().get_texts()[0].get_text()
+    assert drawn["Calibration"].lines[1].get_ydata() == pytest.approx([10 / 40, 20 / 25])
+
+
+def test_a_dash_is_standard_input_even_beside_a_file_of_that_name():
+    shutil.copy(WINE, "-")
+    assert facts("train", "-", input=SALES.read_bytes())["target"] == "sold"
+
+
+def test_testing_on_the_training_file_is_pointed_out():
+    assert "names the training file" in run("train", "sales.csv", "--test", "./sales.csv").stderr
+
+
+def test_evaluate_takes_the_targets_number():
+    run("train", WINE, "--model", "m.json")
+    assert facts("evaluate", "m.json", WINE, "--target", 14)["rows"] == 178
+
+
+def test_features_of_the_same_name_keep_their_own_weights():
+    table = {"a": [1, None, 3, 2, None, 5], "a missing": [2, 1, 1, 4, 3, 1], "y": [0, 1] * 3}
+    found = training.train(pd.DataFrame(table), test_size=0).as_dict()["coefficients"]["1"]
+    assert list(found) == ["a", "a missing", "a missing (2)"]
+
+
+def test_intervals_are_categories():
+    table = pd.DataFrame({"x": pd.cut(np.arange(12), [-1, 5, 11]), "y": [0, 1, 1] * 4})
+    assert list(fastlogreg.summarize(table).table.index) == ["x=(5, 11]", "intercept"]
+
+
+@pytest.mark.parametrize("text", ["a,b,c\n-,-,red\n1,2,blue\n3,4,blue\n", "a\nfree\nok\nTotal\n"])
+def test_rows_of_data_are_not_taken_for_units_or_totals(text):
+    Path("t.csv").write_text(text)
+    assert len(reading.read_table("t.csv", reading.Reading()).rows) == 3
+
+
+def test_a_quote_that_swallows_rows_is_pointed_out(caplog):
+    Path("t.csv").write_text('y,text\n1,fine\n0,"open\n1,lost\n0,shut"\n1,fine\n')
+    reading.read_table("t.csv", reading.Reading())
+    assert "Row 3, column 'text'" in caplog.text

@@ -7,7 +7,7 @@ import click
 from fastlogreg import __version__
 from fastlogreg.cli.apply import evaluate, predict
 from fastlogreg.cli.bench import bench
-from fastlogreg.cli.messages import plain, showing_notices
+from fastlogreg.cli.messages import in_options, plain, showing_notices
 from fastlogreg.cli.summary import summary
 from fastlogreg.cli.train import train
 
@@ -22,9 +22,11 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except (ValueError, OSError, ImportError) as error:
-            raise click.ClickException(plain(error)) from error
+            raise click.ClickException(plain(in_options(error))) from error
         except MemoryError as error:
-            raise click.ClickException(f"There is not enough memory. {plain(error)}") from error
+            raise click.ClickException(
+                f"There is not enough memory. {plain(in_options(error))}"
+            ) from error
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,6 +11,25 @@ from contextlib import contextmanager
 import click
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# The library's advice, and the same in terms of options.
+_AS_OPTIONS = {
+    r"(?<=aise )max_iter": "--max-iter",
+    r'\bsolver="(\w+)"': r"--solver \1",
+    r"\bat learning_rate=": "at --learning-rate ",
+    r"\bcov='(\w+)'": r"--cov \1",
+    r"\b(and|Leave cov and) groups (go|unset)": r"\1 --groups \2",
+    r"(?<=Leave )cov(?= and)": "--cov",
+    r"Use FirthLogisticRegression or a penalty": "For two classes, use --firth",
+    r"^Only binary .* y has (\d+) classes: .*": r"--firth needs two classes, and there are \1.",
+    r"Standardise the columns, raise (\S+),": r"Raise \1,",  # `train` has standardised them
+    r", or standardise the columns": "",
+}
+
+
+def in_options(message: object) -> str:
+    for pattern, option in _AS_OPTIONS.items():
+        message = re.sub(pattern, option, str(message))
+    return str(message)
 
 
 def plain(text: object) -> str:
@@ -42,7 +61,9 @@ def showing_notices() -> Iterator[list[str]]:
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
+            warnings.showwarning = lambda message, *_, **__: logger.warning(
+                "Warning: %s", in_options(message)
+            )
             yield handler.shown
     finally:
         logger.removeHandler(handler)

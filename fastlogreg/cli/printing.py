@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fastlogreg.cli.messages import plain as plain
+from fastlogreg.cli.messages import plain
+from fastlogreg.workflow.metrics import heading
 from fastlogreg.workflow.model import Model
-from fastlogreg.workflow.report import HEADINGS
 from fastlogreg.workflow.training import Training
 
 MOST_TERMS = 60  # a screen or two; --json has them all
@@ -73,7 +73,7 @@ def classes(model: Model) -> None:
 def metrics(scored: Mapping[str, Mapping[str, Any]], labels: Sequence[str]) -> None:
     name, full = list(scored.items())[-1]
     rows = [
-        (HEADINGS.get(key, key.replace("_", " ")), [_figure(key, each) for each in scored.values()])
+        (heading(key), [_figure(key, each) for each in scored.values()])
         for key in full
         if key != "confusion_matrix"
     ]
@@ -107,8 +107,8 @@ def _coefficients(model: Model) -> None:
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for at, heading in enumerate(headings):
-        table.add_column(Text(plain(heading)), justify="right" if at else "left")
+    for at, text in enumerate(headings):
+        table.add_column(Text(plain(text)), justify="right" if at else "left")
     for name, cells in rows:
         table.add_row(Text(plain(name)), *cells)
     click.secho(f"\n{title}", bold=True)

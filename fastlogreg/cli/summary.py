@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fastlogreg.cli import options
+from fastlogreg.cli.messages import in_options, plain
 
 
 @click.command()
@@ -50,4 +51,4 @@ def summary(notices: list[str], file: str, as_json: bool, **given: Any) -> None:
     if as_json:
         printing.json(as_dict(result) | {"notices": notices})
     else:
-        click.echo("\n".join(map(printing.plain, str(result).split("\n"))))
+        click.echo("\n".join(map(plain, in_options(result).split("\n"))))

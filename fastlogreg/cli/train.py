@@ -79,7 +79,11 @@ def _class_weight(ctx: click.Context, param: click.Parameter, items: tuple[str, 
 @click.option(
     "--multi-class", type=click.Choice(["auto", "multinomial", "ovr"]), help="[default: auto]"
 )
-@click.option("--solver", metavar="NAME", help="auto (the default), gd, sgd, cg, bfgs or newton.")
+@click.option(
+    "--solver",
+    type=click.Choice(["auto", "gd", "sgd", "cg", "bfgs", "newton"]),
+    help="[default: auto]",
+)
 @click.option("--learning-rate", type=_POSITIVE, help="For gd and sgd. [default: a safe one]")
 @click.option("--max-iter", type=click.IntRange(1), help="The most steps to take.")
 @click.option(

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from scipy import sparse
 
 from fastlogreg.workflow.cells import Cells, decimal_mark, tidy
@@ -99,7 +98,7 @@ def _without_empty_rows(batch: Batch) -> Batch:
 
 def _without_total(batch: Batch) -> Batch:
     """Spreadsheets often end in a row of sums, which would be a huge outlier."""
-    for column in batch.table.columns if len(batch.rows) > 1 else ():
+    for column in batch.table.columns if min(batch.table.shape) > 1 else ():
         if cell := (column[-1].as_py() or "").strip():
             if _TOTAL.fullmatch(cell) and pc.index(column, column[-1]).as_py() == len(column) - 1:
                 notice(f"Skipped row {batch.rows[-1]}, which holds totals.")

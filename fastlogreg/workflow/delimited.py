@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastlogreg.workflow.batches import HEAD_ROWS, Batch, column_names, sheet_decimal, sheet_rows
@@ -94,16 +95,34 @@ def _parse_csv(path: str, text: str, encoding: str, reading: Reading) -> Iterato
 
     def blocks() -> Iterator[Batch]:
         yield Batch(schema.empty_table(), np.arange(0), decimal)
-        done = start
+        done, warned = start, False
         for part, blank in (
             _csv_blocks(path, schema, encoding, delimiter, lines) if rows[start:] else ()
         ):
             span = done + 1 + np.arange(len(part) + len(blank))
             numbers = np.setdiff1d(span, np.add(blank, start - lines), True)[: len(part)]
             done = numbers.max(initial=done)
+            warned = warned or _warn_of_open_quote(part, numbers, delimiter)
             yield Batch(pa.table(part), numbers, decimal)
 
     return sheet_rows(blocks(), start)
+
+
+def _warn_of_open_quote(part: pa.RecordBatch, numbers: np.ndarray, delimiter: str) -> bool:
+    """A stray quote makes one valid cell of all the rows up to the next quote."""
+    for name, column in zip(part.column_names, part.columns, strict=True):
+        data = column.buffers()[2]
+        if data is None or b"\n" not in data.to_pybytes():  # far quicker than a search by cell
+            continue
+        wide = pc.greater_equal(pc.count_substring(column, delimiter), part.num_columns - 1)
+        at = pc.index(pc.and_(wide, pc.match_substring(column, "\n")), True).as_py()
+        if at >= 0:
+            notice(
+                f"Row {numbers[at]}, column {quoted(name)}: {quoted(column[at].as_py())} is one "
+                "cell of several lines. If those are rows, mend the quotation mark that opens it."
+            )
+            return True
+    return False
 
 
 def _csv_blocks(

@@ -136,7 +136,13 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
         if self.indices is not None:
             return list(map(str, self.indices))
         plain = [name for encoder in self.encoders for name in encoder.names]
-        return plain + [term.name for term in self.terms]
+        names = plain + [term.name for term in self.terms]
+        if len(set(names)) < len(names):  # a column may be named like another's indicator
+            seen: Counter[str] = Counter()
+            for at, name in enumerate(names):
+                seen[name] += 1
+                names[at] += f" ({seen[name]})" if seen[name] > 1 else ""
+        return names
 
     def describe(self, columns: Collection[str]) -> None:
         """Say what is done to which of these columns."""

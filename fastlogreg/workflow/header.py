@@ -124,4 +124,5 @@ def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -
 
 def _is_units(row: Sequence[str], below: Rows) -> bool:
     found = _weigh(row, below, gaps=[gap for gap in NUMBER_GAPS if gap != "-"])
-    return found.words >= 2 and not found.numbers + found.repeats
+    # A dash may say "no unit", but dashes alone are gaps in a row of data.
+    return found.words >= 2 and not found.numbers + found.repeats and _weigh(row, below).words > 0

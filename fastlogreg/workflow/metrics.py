@@ -6,6 +6,18 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+_HEADINGS = {
+    "baseline": "majority-class baseline",
+    "false_positive_rate": "false-positive rate",
+    "f1": "F1",
+    "roc_auc": "ROC AUC",
+}
+
+
+def heading(key: str) -> str:
+    """A metric's name for people."""
+    return _HEADINGS.get(key, key.replace("_", " "))
+
 
 def accuracy(
     labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
@@ -14,15 +26,16 @@ def accuracy(
     sizes = np.bincount(labels, weights)
     return {
         "rows": len(labels),
-        "accuracy": float(np.average(labels == predicted, weights=weights)),
+        "accuracy": float(metrics.accuracy_score(labels, predicted, sample_weight=weights)),
         "baseline": float(sizes.max() / sizes.sum()),
     }
 
 
 def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None) -> float:
-    """scikit-learn's figure, without its table of rows by classes."""
-    given = np.maximum(probabilities[np.arange(len(labels)), labels], np.finfo(float).eps)
-    return float(-np.average(np.log(given), weights=weights))
+    """Only each row's own class counts, which spares scikit-learn a table of rows by classes."""
+    given = probabilities[np.arange(len(labels)), labels]
+    hits = np.ones(len(labels), bool)
+    return float(metrics.log_loss(hits, given, sample_weight=weights, labels=[False, True]))
 
 
 def score(
@@ -46,13 +59,19 @@ def score(
     areas = np.full(len(classes), np.nan)
     for k in chosen[(actual[chosen] > 0) & (np.count_nonzero(actual) > 1)]:
         areas[k] = metrics.roc_auc_score(labels == k, probabilities[:, k], sample_weight=weights)
+    # Each cell of the matrix stands for its rows. In a mean, a class never predicted counts as 0.
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        *confusion.nonzero(),
+        labels=every,
+        sample_weight=confusion[confusion.nonzero()],
+        zero_division=0 if positive is None else np.nan,
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
         rates = {
-            # In a mean, a class that is never predicted counts as 0, as in scikit-learn.
-            "precision": np.nan_to_num(hits / called) if positive is None else hits / called,
-            "recall": hits / actual,
+            "precision": precision,
+            "recall": recall,
             "false_positive_rate": (called - hits) / others,
-            "f1": 2 * hits / (actual + called),
+            "f1": f1,
             "roc_auc": areas,
         }
     means = {name: float(values[chosen].mean()) for name, values in rates.items()}

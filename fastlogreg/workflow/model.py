@@ -19,7 +19,7 @@ from fastlogreg.workflow.features import DENSE_WIDTH, Preprocessor, report_surpr
 from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.notices import quoted
 from fastlogreg.workflow.options import Reading
-from fastlogreg.workflow.reading import Source, read_batches
+from fastlogreg.workflow.reading import Source, read_batches, read_table
 
 FEATURE_CELLS = 1 << 23  # 64 MB
 _ENCODERS = {"number": Number, "date": Number, "category": OneHot, "text": Words}
@@ -133,8 +133,12 @@ class Model:
         self, source: Source, reading: Reading | None = None, target: str | None = None
     ) -> dict[str, Any]:
         """The metrics on a labelled file."""
-        schema = structs.replace(self.recipe.schema, target=target or self.recipe.schema.target)
-        return self.score(schema.read_labelled(source, reading or Reading(), self.classes))
+        schema, reading = self.recipe.schema, reading or Reading()
+        batch = read_table(source, reading)
+        if target:
+            target = named_column(target, batch.table.column_names, "--target")
+            schema = structs.replace(schema, target=target)
+        return self.score(schema.read_labelled(batch, reading, self.classes))
 
     def score(self, data: Dataset) -> dict[str, Any]:
         surprises: Surprises = Counter()

@@ -22,7 +22,9 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
     """Refuse, before any work is done, an output that cannot be written or is another file too."""
     taken = ["/dev/stdin" if path == "-" else path for path in inputs if path]
     for path in filter(None, outputs):
-        if any(_same_file(path, other) for other in taken):
+        if path == "-":
+            raise ValueError("A model or a report needs a file name, not -.")
+        if any(same_file(path, other) for other in taken):
             raise ValueError(f"{path} is already an input or an output here. Choose another name.")
         folder = Path(path).resolve().parent
         if os.path.isdir(path) or not folder.is_dir():
@@ -30,7 +32,7 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         taken.append(path)
 
 
-def _same_file(one: PathLike, other: PathLike) -> bool:
+def same_file(one: PathLike, other: PathLike) -> bool:
     if os.path.exists(one) and os.path.exists(other):
         return os.path.samefile(one, other)
     return os.path.realpath(one) == os.path.realpath(other)

@@ -20,9 +20,7 @@ from fastlogreg.workflow.encoders import Surprises
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.partitions import (
-    read_file,
-)
+from fastlogreg.workflow.partitions import read_file
 
 SAMPLE_ROWS = 200_000  # means, spreads and the ROC AUC are then right to about 0.2%
 SAMPLE_CELLS = 5_000_000  # a wide table's sample has fewer rows, to bound its memory

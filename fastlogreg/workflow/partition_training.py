@@ -4,6 +4,7 @@ The single-file code learns the types and the preprocessor from a sample of the 
 is then applied to each file.
 """
 
+import os
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -101,7 +102,8 @@ class Partitioned:
         self._reader = Reader(reading, roles, test_size if test is None else 0, seed)
         self._paths, self._progress = find_files(source), progress
         self._test_paths = [] if test is None else find_files(test)
-        if both := sorted(set(self._paths) & set(self._test_paths)):
+        trained = set(map(os.path.realpath, self._paths))
+        if both := [path for path in self._test_paths if os.path.realpath(path) in trained]:
             raise ValueError(f"{both[0]} is among both the training and the test files.")
 
     def check(self, estimator: Any, cv: int | None) -> None:

@@ -109,7 +109,12 @@ def plot_boundary(
 
 
 def plot_roc(
-    y: ArrayLike, probabilities: ArrayLike, classes: Sequence[Any], ax: Axes | None = None
+    y: ArrayLike,
+    probabilities: ArrayLike,
+    classes: Sequence[Any],
+    ax: Axes | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> Axes:
     """An ROC curve for each of `classes` against the rest, from its column of `probabilities`."""
     ax = _axes(ax, "ROC", "false-positive rate", "recall")
@@ -117,7 +122,7 @@ def plot_roc(
     lines, names = [], []
     for label, hits, p in _against_the_rest(y, probabilities, classes):
         if 0 < hits.sum() < len(hits):
-            false_rate, recall, _ = roc_curve(hits, p)
+            false_rate, recall, _ = roc_curve(hits, p, sample_weight=sample_weight)
             lines += ax.plot(false_rate, recall)
             names.append(f"{plain(label)} (AUC {auc(false_rate, recall):.3f})")
     _legend(ax, lines, names, loc="lower right")
@@ -131,6 +136,7 @@ def plot_calibration(
     ax: Axes | None = None,
     *,
     bins: int = 10,
+    sample_weight: ArrayLike | None = None,
 ) -> Axes:
     """How often each class occurs against its mean probability, in bins of equal row counts."""
     ax = _axes(ax, "Calibration", "predicted probability", "observed frequency")
@@ -139,7 +145,10 @@ def plot_calibration(
     for _, hits, p in _against_the_rest(y, probabilities, classes):
         # Bins are cut by value, so that rows with equal probabilities stay together.
         index = np.searchsorted(np.quantile(p, np.linspace(0, 1, bins + 1)[1:-1]), p)
-        means = pd.DataFrame({"p": p, "hits": hits}).groupby(index).mean()
+        weights = np.ones(len(p)) if sample_weight is None else np.asarray(sample_weight, float)
+        rows = pd.DataFrame({"p": p * weights, "hits": hits * weights, "weight": weights})
+        sums = rows.groupby(index).sum()
+        means = sums.div(sums["weight"], axis=0)
         lines += ax.plot(means["p"], means["hits"], marker="o", markersize=4)
     _legend(ax, lines, map(plain, classes), loc="upper left")
     return ax
@@ -156,7 +165,8 @@ def plot_confusion(matrix: ArrayLike, classes: Sequence[Any], ax: Axes | None = 
     if len(names) <= MAX_NAMED:
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if count > counts.max() / 2 else "black"
-            ax.text(column, row, f"{count:,.0f}", ha="center", va="center", color=colour)
+            text = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"  # weights may be fractions
+            ax.text(column, row, text, ha="center", va="center", color=colour)
     return ax
 
 

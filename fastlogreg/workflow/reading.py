@@ -15,7 +15,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 from scipy import sparse
 
 from fastlogreg.workflow.batches import (
@@ -72,7 +71,7 @@ def read_batches(source: Source, reading: Reading) -> Iterator[Batch]:
 
 def _rereadable(path: str, stack: ExitStack) -> str:
     """A pipe can be read only once, so it is first copied to a temporary file."""
-    if os.path.isfile(path):
+    if path != "-" and os.path.isfile(path):
         return path
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
     with sys.stdin.buffer if path == "-" else open(path, "rb") as pipe, copy.open("wb") as file:
@@ -83,6 +82,8 @@ def _rereadable(path: str, stack: ExitStack) -> str:
 def _from_frame(frame: pd.DataFrame, reading: Reading) -> Batch:
     arrays = []
     for _, column in frame.items():
+        if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):  # from pd.cut
+            column = column.cat.rename_categories(str)
         mixed = pd.api.types.infer_dtype(column).startswith("mixed")
         arrays.append(pa.array(column.astype("string") if mixed else column, from_pandas=True))
     table = pa.table(arrays, names=column_names(frame.columns))

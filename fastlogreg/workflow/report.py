@@ -12,17 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.metrics import confusion_matrix
 
 from fastlogreg.workflow import plots
+from fastlogreg.workflow.metrics import heading
 
 Picture = Callable[..., Any]
 MAX_TABLE_ROWS = 200  # A text model has tens of thousands of terms, which nobody scrolls through.
-HEADINGS = {
-    "baseline": "majority-class baseline",
-    "false_positive_rate": "false-positive rate",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-}
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
        max-width: 1200px; margin: 1.5rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -44,6 +40,7 @@ def render_report(
     X: Any,
     y: ArrayLike,
     *,
+    sample_weight: ArrayLike | None = None,
     positive: Any = None,
     metrics: Mapping[str, Any] | None = None,
     coefficients: pd.DataFrame | None = None,
@@ -53,6 +50,7 @@ def render_report(
 ) -> str:
     """The report on a fitted `model`, with pictures of the rows `X` and their labels `y`.
 
+    `sample_weight` counts in the confusion matrix, the ROC and the calibration.
     `positive` is the class that a two-class model's curves refer to (the second by default).
     `metrics` maps names to numbers, or row sets such as "train" and "test" to such mappings.
     `coefficients` is shown as it is, with its index naming the terms. `boundary` is for a model on
@@ -73,7 +71,8 @@ def render_report(
         parts += ["<h2>Notices</h2><ul>", *(f"<li>{escape(n)}</li>" for n in notices), "</ul>"]
     if boundary is None and X.shape[1] == 2:
         boundary = _plane(model, X, feature_names)
-    pictures = [*_row_pictures(model, X, y, positive), *_model_pictures(model, feature_names)]
+    pictures = [*_row_pictures(model, X, y, sample_weight, positive)]
+    pictures += _model_pictures(model, feature_names)
     if boundary is not None:
         pictures.insert(0, partial(plots.plot_boundary, *boundary, y))
     parts += ['<div class="pictures">', *map(_image, pictures), "</div>"]
@@ -87,18 +86,20 @@ def render_report(
     return "\n".join([head, *parts, "</body></html>\n"])
 
 
-def _row_pictures(model: Any, X: Any, y: np.ndarray, positive: Any) -> Iterator[Picture]:
+def _row_pictures(
+    model: Any, X: Any, y: np.ndarray, weights: Any, positive: Any
+) -> Iterator[Picture]:
     classes, probabilities = list(model.classes_), model.predict_proba(X)
     labels = pd.Index(classes).append(pd.Index(y)).unique()
-    counts = np.zeros((len(labels), len(labels)), dtype=np.int64)
-    np.add.at(counts, (labels.get_indexer(y), labels.get_indexer(model.predict(X))), 1)
+    places = labels.get_indexer(y), labels.get_indexer(model.predict(X))
+    counts = confusion_matrix(*places, labels=np.arange(len(labels)), sample_weight=weights)
     yield partial(plots.plot_confusion, counts, list(labels))
     if len(classes) == 2:
         k = classes.index(positive)
         probabilities, classes = probabilities[:, k], [positive]
     if len(set(y)) > 1:
-        yield partial(plots.plot_roc, y, probabilities, classes)
-    yield partial(plots.plot_calibration, y, probabilities, classes)
+        yield partial(plots.plot_roc, y, probabilities, classes, sample_weight=weights)
+    yield partial(plots.plot_calibration, y, probabilities, classes, sample_weight=weights)
     if len(classes) == 1 and not hasattr(model, "thresholds_"):
         scores = model.decision_function(X) * (1 if k else -1)
         yield partial(plots.plot_sigmoid, scores, y, positive)
@@ -156,7 +157,7 @@ def _metric_rows(metrics: Mapping[str, Any]) -> pd.DataFrame:
     nested = {name: value for name, value in metrics.items() if isinstance(value, Mapping)}
     rows = {
         name: {
-            HEADINGS.get(key, key.replace("_", " ")): value
+            heading(key): value
             for key, value in values.items()
             if value is None or isinstance(value, Real)
         }

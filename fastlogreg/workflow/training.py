@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.model import Model, Recipe
 from fastlogreg.workflow.notices import listing, notice
 from fastlogreg.workflow.options import Reading, Roles
+from fastlogreg.workflow.output import same_file
 from fastlogreg.workflow.partition_training import Partitioned
 from fastlogreg.workflow.partitions import Progress, is_partitioned, silently
 from fastlogreg.workflow.reading import Source
@@ -92,6 +94,7 @@ class Training:
             preprocessor.names,
             preprocessor.transform(data),
             classes[data.y],
+            sample_weight=data.weights,
             positive=model.recipe.positive,
             metrics={"train": self.train} | ({"test": self.test} if self.test else {}),
             coefficients=pd.concat([constants, coefficients]),
@@ -167,6 +170,9 @@ def train(
     used = {encoder.column for encoder in preprocessor.encoders}
     schema = structs.replace(schema, columns=[c for c in schema.columns if c.name in used])
     if test is not None:
+        paths_given = isinstance(source, str | PathLike) and isinstance(test, str | PathLike)
+        if paths_given and same_file(str(source), str(test)):
+            notice("--test names the training file, so its figures are not those of new rows.")
         held_out = schema.read_labelled(test, reading, classes)
     losses = paths = None
     if cv:
@@ -291,7 +297,8 @@ def naming_columns(names: Sequence[str]) -> Iterator[None]:
         if isinstance(message, SeparationWarning) and len(getattr(message, "columns", ())):
             message = SeparationWarning(
                 f"The classes are separated by {listing([names[at] for at in message.columns])}, "
-                "so an unpenalised fit has no optimum. Use --firth, or train with a penalty (-C).",
+                "so an unpenalised fit has no optimum. Train with a penalty (-C) or, for two "
+                "classes, use --firth.",
                 message.columns,
             )
         warnings.warn(message, stacklevel=3)
