@@ -24,6 +24,9 @@ def as_vector(y: Any) -> Any:
     """One label a row, as a NumPy or pandas array."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.DataFrame):
+        column_or_1d(np.empty(y.shape, bool), warn=True)
+        y = y.iloc[:, 0]  # with its own dtype, which may hold an order
     if isinstance(y, pd.Series | pd.Index):
         return y.to_numpy() if isinstance(y.dtype, np.dtype) else y.array
     if isinstance(y, pd.api.extensions.ExtensionArray) or (type(y) is np.ndarray and y.ndim == 1):

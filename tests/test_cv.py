@@ -5,9 +5,10 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Problem
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
-from fastlogreg import LogisticRegression, LogisticRegressionCV, logistic_path
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -51,3 +52,45 @@ def test_without_refit_the_best_of_each_fold_are_averaged(draw):
     best = model.scores_[:, 0].argmax(axis=1)
     assert_allclose(model.coef_, model.coefs_paths_[np.arange(3), 0, best].mean(axis=0)[:, :-1])
     assert_allclose(model.C_, model.Cs_[best].mean())
+
+
+def test_score_follows_scoring(draw):
+    X, y = draw(200, 4)
+    weights = 1 + np.arange(200) % 3
+    model = LogisticRegressionCV(Cs=2, scoring="roc_auc").fit(X, y)
+    expected = roc_auc_score(y, model.decision_function(X), sample_weight=weights)
+    assert_allclose(model.score(X, y, weights), expected)
+    for scoring in (None, lambda model, X, y: model.score(X, y)):
+        assert model.set_params(scoring=scoring).score(X, y) == (model.predict(X) == y).mean()
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_a_class_with_no_weight_is_not_scored(draw, scoring):
+    X, y = draw(200, 4, 3)
+    model = LogisticRegressionCV(Cs=2, cv=KFold(3), scoring=scoring)
+    expected = model.fit(X, y, sample_weight=y < 2).scores_
+    assert_allclose(model.set_params(class_weight={2: 0}).fit(X, y).scores_, expected)
+
+
+def test_a_fold_of_one_class_is_left_out(draw):
+    X, y = draw(90, 4)[0], np.arange(90) < 9
+    with pytest.warns(UserWarning, match="Fold 0 .* left out"):
+        model = LogisticRegressionCV(Cs=2, cv=KFold(3)).fit(X, y)
+    assert_array_equal(np.isnan(model.scores_).any(axis=(1, 2)), [True, False, False])
+    assert_array_equal(model.coef_, LogisticRegression(C=model.C_).fit(X, y).coef_)
+
+
+def test_a_scorer_that_takes_no_weights_warns(draw):
+    X, y = draw(90, 4)
+    scorer = make_scorer(lambda y, predicted: (y == predicted).mean())
+    with pytest.warns(UserWarning, match="unweighted"):
+        LogisticRegressionCV(Cs=2, scoring=scorer).fit(X, y, np.ones(90))
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_free_column_that_separates_is_reported(draw, refit):
+    X, y = draw(120, 3)
+    X[:, 2] = y * (np.arange(120) % 2)
+    with pytest.warns(SeparationWarning):
+        model = LogisticRegressionCV(Cs=2, penalty_factor=[1, 1, 0], refit=refit).fit(X, y)
+    assert not model.converged_

@@ -167,3 +167,44 @@ def test_a_hand_edited_model_is_checked(wine, name):
     setattr(model, name, getattr(model, name)[..., :2])
     with pytest.raises(ValueError, match=r"features|shape"):
         model.predict_proba(wine[0])
+
+
+@pytest.mark.parametrize("labels", [["00", "01"], [0.25, 0.5], [1, "a"], [b"a", b"b"]])
+def test_class_weight_and_score_match_labels_exactly(draw, labels):
+    X, y = draw(100, 3)
+    named = [labels[k] for k in y]
+    model = LogisticRegression(class_weight={labels[1]: 3}).fit(X, named)
+    assert_allclose(model.score(X, named), LogisticRegression().fit(X, y, 1 + 2 * y).score(X, y))
+    with pytest.raises(ValueError, match="not in class_weight"):
+        LogisticRegression(class_weight={0: 3}).fit(X, named)
+
+
+def test_score_refuses_labels_that_cannot_be_the_classes(draw):
+    X, y = draw(100, 3)
+    model = LogisticRegression().fit(X, y.astype(float))
+    for wrong, message in [(y[:5], "shape"), (y.astype(str), "same type"), (y * np.nan, "NaN")]:
+        with pytest.raises(ValueError, match=message):
+            model.score(X, wrong)
+
+
+def test_coefficients_set_by_hand(draw):
+    X, _ = draw(100, 3)
+    model = LogisticRegression()
+    model.coef_, model.intercept_, model.classes_ = np.ones((1, 3)), 0.0, [0, 1]
+    assert_array_equal(model.predict(X), X.sum(axis=1) > 0)
+    model.coef_[0, 0] = np.nan
+    with pytest.raises(ValueError, match="coef_"):
+        model.predict(X)
+
+
+def test_faults_that_scipy_passes_on_are_refused(draw):
+    X, y = draw(20, 300)
+    far, ragged, diagonals = sp.lil_array(X), sp.lil_array(X), sp.dia_array(np.eye(20))
+    narrow = sp.csr_array(X * (np.arange(300) < 3))
+    far.rows[0][-1] = 99_999_999
+    ragged.data[-1] *= 2
+    diagonals.offsets = np.arange(9)
+    narrow.indices = -narrow.indices.astype(np.int8) * 60
+    for broken in (far, ragged, diagonals, narrow):
+        with pytest.raises(ValueError, match="malformed"):
+            LogisticRegression().fit(broken, y)

@@ -123,3 +123,9 @@ def test_warm_start_and_sparse_coefficients():
         assert_allclose(model.fit(X, y).coef_, fresh.coef_, atol=1e-8)
     assert_allclose(model.sparsify().predict_proba(X), fresh.predict_proba(X), atol=1e-8)
     assert model.densify().coef_.shape == (4,)
+
+
+def test_a_frame_of_one_column_keeps_its_order():
+    y = pd.DataFrame({"y": pd.Categorical(Y_O, LEVELS, ordered=True)})
+    with pytest.warns(UserWarning, match="column-vector"):
+        assert OrdinalLogisticRegression().fit(X_O, y).classes_.tolist() == LEVELS

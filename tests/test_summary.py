@@ -289,3 +289,16 @@ def test_intervals_cover_as_often_as_they_say(kind, cov, truth):
     tables = [summarise(*draw(kind, seed), kind=kind, cov=cov).table for seed in range(400)]
     covered = np.mean([(table.ci_low < truth) & (truth < table.ci_high) for table in tables])
     assert 0.935 < covered < 0.965  # nearly three standard errors either way
+
+
+def test_a_separated_term_has_no_odds_ratio():
+    X, y = X_A[30:], np.repeat([0, 1], [5, 45])
+    with pytest.warns(SeparationWarning):
+        table = LogisticRegression(C=np.inf).fit(X, y).summary(X, y).table
+    assert_allclose(table["odds_ratio"], [np.nan, 1])
+
+
+def test_a_null_model_with_no_intercept_is_noted():
+    X = sm.add_constant(X_A)
+    model = LogisticRegression(C=np.inf, fit_intercept=False).fit(X, Y_A)
+    assert "constant column" in model.summary(X, Y_A).notes[0]

@@ -1,8 +1,9 @@
 """The textbook solvers."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Problem, minimum
 from sklearn.exceptions import ConvergenceWarning
 
@@ -71,3 +72,13 @@ def test_a_stream_nears_the_optimum(draw, classes):
     with pytest.raises(ValueError, match="not in classes"):
         model.partial_fit(X[:2], [0, 9])
     assert not hasattr(LogisticRegression(), "partial_fit")
+
+
+def test_a_stream_goes_on_from_a_fit(wine):
+    X, y = pd.DataFrame(wine[0]).add_prefix("x"), wine[1]
+    model = LogisticRegression(solver="sgd", random_state=0).fit(X, y)
+    model.partial_fit(X[:2], y[:2])  # of one class
+    assert model.weight_seen_ == 180
+    with pytest.warns(UserWarning, match="feature names"):
+        model.partial_fit(wine[0], y)
+    assert_array_equal(model.feature_names_in_, X.columns)

@@ -15,8 +15,9 @@ from fastlogreg.estimators.options import check_option
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
+from fastlogreg.labels import as_vector, encode
 from fastlogreg.sources import as_matrix
-from fastlogreg.sources.convert import per_row
+from fastlogreg.sources.convert import check_length, per_row
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -82,6 +83,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{len(coef)} features as input."
             )
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("coef_ or intercept_ has NaN or infinity. Fit the model again.")
         if offset is None:
             offset = ABSENT
         else:
@@ -126,10 +129,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The likeliest class; of two, the second where its probability is above `threshold`."""
         scores = self.decision_function(X, offset)
         if scores.ndim == 2:
-            return self.classes_[scores.argmax(axis=1)]
+            return np.take(self.classes_, scores.argmax(axis=1))
         threshold = vars(self).get("threshold", 0.5)
         check_option("threshold", threshold)
-        return self.classes_.take(scores > logit(threshold))
+        return np.take(self.classes_, scores > logit(threshold))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
@@ -137,11 +140,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             from fastlogreg.estimators import lazy_dask
 
             return lazy_dask.score(self, X, y, sample_weight, offset)
-        both = np.asarray(y), self.predict(X, offset)
-        if self.classes_.dtype.kind in "fOS":  # labels such as 2.5, which the metric would refuse
-            right = both[0].reshape(both[1].shape) == both[1]
-            both = right, np.ones_like(right)
-        return float(accuracy_score(*both, sample_weight=sample_weight))
+        predicted, y = self.predict(X, offset), as_vector(y)
+        check_length("y", (len(y),), len(predicted))
+        labels, index, _ = encode(y)
+        texts = [{isinstance(label, str) for label in each} for each in (labels, self.classes_)]
+        if not texts[0] & texts[1]:
+            raise ValueError(
+                f"y has labels such as {labels[:3].tolist()}, but the fit had "
+                f"{np.asarray(self.classes_)[:3].tolist()}. Give labels of the same type."
+            )
+        right = labels[index] == predicted  # the metric would refuse labels such as 2.5
+        return float(accuracy_score(right, np.ones_like(right), sample_weight=sample_weight))
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""

@@ -1,5 +1,6 @@
 """`LogisticRegressionCV`."""
 
+import copy
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -7,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import StratifiedKFold, check_cv
 
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
-from fastlogreg.estimators.folds import Fold
+from fastlogreg.estimators.folds import Fold, weighting
 from fastlogreg.estimators.options import check_option, check_options, strength
 from fastlogreg.estimators.path import grid, walk
 from fastlogreg.estimators.summary import SummaryMixin
@@ -127,8 +129,8 @@ class LogisticRegressionCV(SummaryMixin):
         shape = (len(splits), ratios.size, Cs.size)
         n_values = np.prod(shape) * loss.n_scores * (source.n_features + 1.0)
         require_memory(8 * n_values, "Keeping every fold's coefficients", "Use fewer Cs or folds.")
-        paths = np.empty((*shape, loss.n_scores, source.n_features + 1))
-        scores, n_iter, short = np.empty(shape), np.empty(shape, np.int32), 0
+        paths = np.full((*shape, loss.n_scores, source.n_features + 1), np.nan)
+        scores, n_iter, short = np.full(shape, np.nan), np.zeros(shape, np.int32), 0
         weights = (
             None
             if sample_weight is None
@@ -137,6 +139,11 @@ class LogisticRegressionCV(SummaryMixin):
         rows = X.tocsr() if sp.issparse(X) and self.scoring is not None else X
         with serial_blas(), fitting.progress(self.verbose, "fit") as show:
             for f, split in enumerate(splits):
+                train_weights = source.weights[split[0]] if source.weights.size else None
+                if np.count_nonzero(np.bincount(source.labels[split[0]], train_weights)) < 2:
+                    message = f"Fold {f} has training rows of under two classes; it is left out."
+                    warnings.warn(message, stacklevel=2)
+                    continue
                 fold = Fold(self, source, classes, split, weights)
                 if fold.kept.size < len(classes):
                     warnings.warn(
@@ -172,7 +179,11 @@ class LogisticRegressionCV(SummaryMixin):
             C, ratio = float(Cs[c].mean()), float(ratios[r].mean())
             mean = paths[np.flatnonzero(usable), r, c].mean(axis=0)
             coef, intercept, warning = mean[:, :-1].copy(), mean[:, -1].copy(), None
-            fitted = fitting.describe(objective, result) | {"converged_": not short}
+            fitted = fitting.describe(objective, result)
+            whole = fitting.make_objective(self, source, loss, *strength(self.penalty, C, ratio))
+            if whole.penalty.free.any():  # folds are not checked for separation
+                warning = fitting.verdict(self, whole, fitting.solve(self, whole), X)
+            fitted["converged_"] = not short and warning is None
         if short and warning is None:
             warning = ConvergenceWarning(
                 f"{short} of the {n_iter.size} fits to folds stopped short of the optimum. "
@@ -189,3 +200,15 @@ class LogisticRegressionCV(SummaryMixin):
         self._adopt(X, fitted | {"coefs_paths_": paths, "n_iter_": n_iter})
         fitting.warn(warning)
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The score by `scoring` if that was given, as in scikit-learn; or else the accuracy."""
+        if self.scoring in (None, "warn"):
+            return super().score(X, y, sample_weight, offset)
+        if offset is not None:
+            raise ValueError("A scorer takes no offset. Score predict_proba(X, offset) yourself.")
+        scorer = get_scorer(self.scoring)
+        extra = {} if sample_weight is None else weighting(scorer, sample_weight)
+        plain = copy.copy(self)
+        plain.scoring = None  # a scorer may itself call `score`
+        return float(scorer(plain, X, y, **extra))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import ABSENT, Array
@@ -29,7 +28,13 @@ def class_multipliers(class_weight: Any, classes: Array, totals: Array) -> Array
     if not isinstance(class_weight, Mapping):  # "balanced"
         present = totals > 0
         return present * totals.sum() / (present.sum() * np.where(present, totals, 1))
-    given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
+    absent = classes[[label not in class_weight for label in classes]].tolist()
+    if absent and len(classes) - len(absent) < len(class_weight):  # a key is likely misspelt
+        raise ValueError(
+            f"The classes, {absent[:10]}, are not in class_weight, whose keys are "
+            f"{list(class_weight)[:10]}. Write each key as y has it."
+        )
+    given = np.array([class_weight.get(label, 1) for label in classes], np.float64)
     if not (np.isfinite(given) & (given >= 0)).all():
         raise ValueError(f"class_weight must hold finite weights, 0 or more; got {class_weight}.")
     return given

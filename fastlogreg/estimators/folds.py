@@ -1,6 +1,7 @@
 """One fold of a cross-validation: row weights over the shared X, and its held-out scores."""
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Fold:
         train, test = (np.bincount(rows, minlength=source.n_rows).astype(float) for rows in split)
         if source.weights.size:
             train *= source.weights
+            test *= source.weights > 0  # a row with no weight may be of no class
         totals = np.bincount(source.labels, train, len(classes))
         self.kept, places = kept_classes(classes, totals, np.arange(len(classes)))
         labels = None
@@ -71,9 +73,7 @@ class Fold:
             raise ValueError("With an offset, folds are scored by log loss: leave scoring unset.")
         scorer, rows = get_scorer(scoring), self._rows
         X, y = _safe_indexing(X, rows), self._classes[self.kept][held_out.labels[rows]]
-        extra = {}
-        if self._weights is not None and _takes_weights(scorer):
-            extra["sample_weight"] = self._weights[rows]
+        extra = {} if self._weights is None else weighting(scorer, self._weights[rows])
         stand_in = LogisticRegression(n_jobs=self._model.n_jobs, threshold=self._model.threshold)
         shared = {"classes_": self._classes[self.kept], "multi_class_": self.kind}
         found = []
@@ -83,9 +83,13 @@ class Fold:
         return found
 
 
-def _takes_weights(scorer: Any) -> bool:
-    names = inspect.signature(scorer).parameters
-    return "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values())
+def weighting(scorer: Any, weights: Any) -> dict[str, Any]:
+    """The argument that gives a scorer the rows' weights, or a warning if it takes none."""
+    names = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    if "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values()):
+        return {"sample_weight": weights}
+    warnings.warn("scoring takes no sample_weight, so the scores are unweighted.", stacklevel=2)
+    return {}
 
 
 def _neg_log_loss(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> float:

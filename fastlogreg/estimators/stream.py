@@ -77,7 +77,8 @@ def learn_chunk(
     total = old.get("weight_seen_", 0.0) + weight
     rate = model.learning_rate
     if isinstance(rate, str):
-        rate = min(safe_rate(objective), old.get("learning_rate_", np.inf))
+        with np.errstate(divide="ignore", invalid="ignore"):  # a chunk may lack a class
+            rate = min(safe_rate(objective), old.get("learning_rate_", np.inf))
     # A chunk smaller than a mini-batch takes a smaller step, or its noise would swamp the model.
     damped = rate * min(1, source.n_rows / 32) / np.sqrt(1 + rows / _STEADY_ROWS)
     params = sgd_epoch(objective, params, damped, total, check_random_state(model.random_state))
@@ -86,7 +87,8 @@ def learn_chunk(
         raise ValueError(f"Gradient descent diverges at learning_rate={rate:g}. Lower the rate.")
     history.append(point.loss / weight + (point.value - point.loss) / total)
     coef, intercept = fitting.own_units(objective, params)
-    return {
+    names = {name: old[name] for name in ["feature_names_in_"] if name in old}
+    return names | {
         "coef_": coef,
         "intercept_": intercept,
         "classes_": classes,

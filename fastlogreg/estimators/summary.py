@@ -72,6 +72,8 @@ class SummaryMixin(LinearClassifier):
             remedy = "Pass the same X, y, sample_weight and offset as to fit"
             if not vars(self).get("converged_", True):
                 remedy += "; and as the fit did not converge, see its warning"
+            elif vars(self).get("solver") == "sgd":
+                remedy += '; and as solver="sgd" stops near the optimum, fit with solver="auto"'
             raise ValueError(
                 f"The fit's gradient is not near zero on these rows. {remedy}."
             ) from None

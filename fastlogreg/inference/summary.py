@@ -62,6 +62,11 @@ def _summary(
             f"Separation leaves no finite estimate for {listed(fields['separated'])}: such a "
             "coefficient shows where the fit stopped. Use FirthLogisticRegression or a penalty."
         )
+    if not objective.fit_intercept:
+        notes.append(
+            "With fit_intercept=False, R-squared and the likelihood ratio compare with every "
+            "coefficient at 0, that of a constant column too."
+        )
     deviance, df = 2 * loss, n_params - (objective.size - objective.n_coef)
     df += objective.fit_intercept and objective.loss.couples_classes
     if request.multipliers is not None:
@@ -115,6 +120,8 @@ def wald(request: Request) -> Summary:
     error = np.sqrt(np.where(collinear | separated, np.nan, np.maximum(variance, 0)))
     with np.errstate(all="ignore"):
         p_value, reach = 2 * ndtr(-np.abs(coef / error)), request.z * error
+    table = make_table(terms.index, coef, error, p_value, coef - reach, coef + reach)
+    table["odds_ratio"] = np.where(separated, np.nan, table["odds_ratio"])
     return _summary(
         request,
         len(optimum.root),
@@ -122,7 +129,7 @@ def wald(request: Request) -> Summary:
         null,
         2 * (null - optimum.loss),
         title=request.title(),
-        table=make_table(terms.index, coef, error, p_value, coef - reach, coef + reach),
+        table=table,
         collinear=terms.named(collinear),
         separated=terms.named(separated),
     )

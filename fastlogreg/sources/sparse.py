@@ -19,7 +19,9 @@ def _malformed(X: Any, fault: str) -> ValueError:
 
 
 def _check_indices(X: Any, indices: Array, limit: int) -> None:
-    if indices.dtype.kind not in "iu" or (indices.size and _unsigned(indices).max() >= limit):
+    whole = indices.dtype.kind in "iu" and indices.dtype.isnative
+    # As unsigned, a negative index is above the greatest that its own type can hold.
+    if not whole or _unsigned(indices).max(initial=0) > min(limit - 1, np.iinfo(indices.dtype).max):
         raise _malformed(X, f"it has an index that is not a whole number from 0 to {limit - 1}")
 
 
@@ -30,6 +32,14 @@ def _check(X: Any) -> None:
             _check_indices(X, indices, limit)
     elif X.format == "bsr":
         X.copy().check_format(full_check=True)
+    elif X.format == "lil":
+        if len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data)):
+            raise _malformed(X, "rows and data do not have the same lengths")
+        if not all(0 <= min(row) <= max(row) < X.shape[1] for row in X.rows if row):
+            raise _malformed(X, f"it has an index that is not from 0 to {X.shape[1] - 1}")
+    elif X.format == "dia":
+        if X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]:
+            raise _malformed(X, "it does not have one offset for each row of data")
     elif X.format in ("csr", "csc"):
         n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
         indptr = X.indptr
