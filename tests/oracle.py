@@ -59,7 +59,9 @@ class Problem:
     def value(self, coef, intercept):
         """F, for parameters in the columns' own units."""
         shift = self.centre.astype(np.longdouble) @ coef.astype(np.longdouble)
-        losses = self.losses(self.Z @ coef, (intercept + shift).astype(float))[0]
+        cancels = (np.abs(self.Z[:99]) @ np.abs(coef)).max(initial=0) > 300
+        scores = self.Z @ coef.astype(np.longdouble if cancels else float)
+        losses = self.losses(scores.astype(float), (intercept + shift).astype(float))[0]
         penalty = reference.penalty(coef, self.C, self.l1_ratio, self.factors[:, None])
         return self.weights @ losses + penalty
 

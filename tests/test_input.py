@@ -102,6 +102,13 @@ def test_a_refused_fit_leaves_nothing_behind(X, y, message):
         model.predict([[0, 0]])
 
 
+def test_a_column_too_small_to_square_is_refused_unless_penalised(draw):
+    X, y = draw(120, 3)
+    assert LogisticRegression().fit(X * [1e-155, 1, 1], y).converged_
+    with pytest.raises(ValueError, match="too small"):
+        LogisticRegression(C=np.inf).fit(X * [1e-155, 1, 1], y)
+
+
 def test_a_failed_refit_keeps_the_old_model(wine):
     model = LogisticRegression().fit(*wine)
     before = dict(vars(model))

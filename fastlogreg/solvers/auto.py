@@ -11,9 +11,12 @@ from fastlogreg.solvers.driver import descend
 from fastlogreg.solvers.proximal import pressure, strongest
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
+from fastlogreg.sources import MemorySource
 
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
 _SAMPLE_STEPS = 40
+_WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
+_FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
 _FIRST_COLUMNS = 30  # of dense data; in sparse data the first few would hold most of the entries
 _GROWTH = 3  # a working set is at most this many times the columns in use
@@ -34,7 +37,30 @@ def null_model(objective: Objective) -> tuple[Array, float]:
     return np.concatenate([params[: objective.n_coef], result.params]), result.history[-1]
 
 
+def _capped_start(objective: Objective) -> Point | None:
+    """Where a few weights dwarf the rest, the answer with those lowered.
+
+    Otherwise the first steps serve those rows alone, and throw the others so far out that they
+    have no curvature left to guide the way back.
+    """
+    source = objective.source
+    if not isinstance(source, MemorySource) or not source.weights.size:
+        return None
+    cap = source.weights.max() / _WEIGHT_STEP
+    heavy = source.weights > cap
+    if heavy.sum() > _FEW_ROWS * objective.size or cap < np.median(
+        source.weights[source.weights > 0]
+    ):
+        return None
+    milder = objective.on_rows(
+        source.reweighted(np.minimum(source.weights, cap)), objective.penalty
+    )
+    return objective.evaluate(minimise(milder, DEFAULT_TOL, _SAMPLE_STEPS, rough=_ROUGH_GAP).params)
+
+
 def _sample_start(objective: Objective, null: Array, null_value: float) -> Point:
+    if (point := _capped_start(objective)) and point.value < null_value:
+        return point
     sample = objective.survey.sample
     if sample is not None and objective.n_coef:
         # Its rows are weighted up; so is the penalty, or a rare column would be overfitted.

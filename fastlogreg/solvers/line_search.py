@@ -10,8 +10,8 @@ from fastlogreg.objective import Objective, Point
 
 _ARMIJO = 1e-4  # of the decrease that the slope promises, the part that must be delivered
 _FLAT = 0.7  # a shortened step should leave no more than this much of the slope
-_MAX_TRIES = 30
-_MAX_REFINEMENTS = 14  # tries to flatten the slope, once some decrease is in hand
+_MAX_TRIES = 40
+_MAX_REFINEMENTS = 20  # tries to flatten the slope, once some decrease is in hand
 
 
 class Step(NamedTuple):
@@ -52,7 +52,7 @@ def _between(low: _Trial, high: _Trial, noise: float, from_above: bool) -> float
         return low.length + 0.3 * width
     steepening = high.slope - low.slope
     crossing = (high.slope - rise / width) / steepening  # of the two tangents
-    if abs(crossing - 0.5) < 0.15 or steepening * width < 10 * noise:
+    if (from_above and abs(crossing - 0.5) < 0.15) or steepening * width < 10 * noise:
         share = -low.slope / steepening  # a parabola, whose tangents cross midway
     else:
         # Nearly two straight lines, as where a row that was fitted perfectly gives way. Close to
@@ -73,7 +73,7 @@ def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
                 break
             trial = further
         return trial.point
-    noise, refinements = objective.noise(start), 0
+    noise, refinements, widths = objective.noise(start), 0, [np.inf, np.inf]
     low, high, best = _Trial(0.0, start, step.slope), trial, start
     for _ in range(_MAX_TRIES):
         change = trial.point.value - start.value
@@ -93,5 +93,9 @@ def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
         refinements += best is not start
         if refinements > _MAX_REFINEMENTS or high.length - low.length < 1e-14 * high.length:
             break
-        trial = _try(objective, start, step, _between(low, high, noise, trial is high))
+        widths.append(high.length - low.length)
+        length = _between(low, high, noise, trial is high)
+        if widths[-1] > 0.5 * widths[-3]:  # the guesses are creeping up on one end
+            length = low.length + widths[-1] / 2
+        trial = _try(objective, start, step, length)
     return None if best is start else best

@@ -15,6 +15,7 @@ from fastlogreg.sources import Source
 _NARROW = 150  # up to this many columns, an L1 model simply takes them all
 _SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
 _PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
+_TINY = 1e-130  # the curvature of a column this small underflows; only a penalty makes that moot
 _TOGETHER = 0.6  # no row is at the far end of every column: their joint reach is about this
 
 
@@ -45,6 +46,14 @@ def _curvature(
     if chosen is not None:
         memory.curvature = Curvature(chosen, point.params, chosen.grams(objective, point.params))
     return memory.curvature
+
+
+def _refuse_tiny(columns: Array) -> None:
+    if columns.size:
+        raise ValueError(
+            f"X has an unpenalised column whose values are too small to square (below {_TINY:g}). "
+            "Rescale that column."
+        )
 
 
 class Model:
@@ -79,6 +88,8 @@ class Model:
                 self.stepper = QuasiNewton(objective, factored, pairs)
             self.cost, self.params = curvature.plan.cost, curvature.params
             reach = objective.survey.moments.reach
+        if reach.min(initial=1.0) < _TINY:
+            _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
         self.whole: bool = self.stepper.whole  # whether it models every direction
         self._reach, self._objective = objective.per_param(reach, 1.0), objective
 
