@@ -56,12 +56,16 @@ class Problem:
         losses, slopes = loss(scores + intercept, self.y)
         return losses, slopes, slopes
 
+    def centred(self, coef, intercept):
+        """The intercepts for Z. Softmax ignores their mean, which would only cost digits."""
+        intercept = intercept + self.centre.astype(np.longdouble) @ coef.astype(np.longdouble)
+        return (intercept - intercept.mean() * (self.kind == "softmax")).astype(float)
+
     def value(self, coef, intercept):
         """F, for parameters in the columns' own units."""
-        shift = self.centre.astype(np.longdouble) @ coef.astype(np.longdouble)
         cancels = (np.abs(self.Z[:99]) @ np.abs(coef)).max(initial=0) > 300
         scores = self.Z @ coef.astype(np.longdouble if cancels else float)
-        losses = self.losses(scores.astype(float), (intercept + shift).astype(float))[0]
+        losses = self.losses(scores.astype(float), self.centred(coef, intercept))[0]
         penalty = reference.penalty(coef, self.C, self.l1_ratio, self.factors[:, None])
         return self.weights @ losses + penalty
 
@@ -155,7 +159,7 @@ def minimum(problem, start=None):
     if problem.kind == "ordinal":
         intercept = np.linspace(1, -1, problem.n_cuts)
     if start is not None:
-        coef, intercept = start[0], start[1] + problem.centre @ start[0]
+        coef, intercept = start[0], problem.centred(*start)
     l1 = problem.factors[:, None] * problem.l1_ratio / problem.C
     ridge = problem.factors[:, None] * (1 - problem.l1_ratio) / problem.C
 

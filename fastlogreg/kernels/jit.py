@@ -117,9 +117,8 @@ def frozen(array: Array) -> Array:
     return view
 
 
-# Stands for row weights, offsets or labels that were not given.
+# Stands for row weights or offsets that were not given.
 ABSENT = frozen(np.empty(0))
-NO_LABELS = frozen(np.empty(0, np.int32))
 
 
 @inline

@@ -173,7 +173,9 @@ class Factored:
         far, squares = weight * objective.centre**2, turn[:, weak] ** 2
         collinear = found < (1e-22 * variance + 1e-29 * far) @ squares + 1e-14 * found.max()
         damping = np.zeros(len(turn))
-        damping[weak] = collinear * ((1e-11 * variance + 1e-21 * far) @ squares)
+        # With more columns than rows, the penalty decides such directions and must not be masked.
+        share = _WEAK_PIVOT if len(turn) < objective.source.n_rows or not ridge.all() else 1e-24
+        damping[weak] = collinear * ((share * variance + 1e-21 * far) @ squares)
         penalty = (turn.T * ridge) @ turn + np.diag(damping)
         self._factor(curvature.params, grams, penalty, np.full(objective.size, 1e-30))
 

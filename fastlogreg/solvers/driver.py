@@ -12,6 +12,7 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.curvature import plan
 from fastlogreg.solvers.line_search import Step, line_search
 from fastlogreg.solvers.model import Model, model_columns
+from fastlogreg.solvers.proximal import best_shift
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 
 _FIRST_PASSES = 3.0  # the first curvature may cost this many passes
@@ -168,6 +169,9 @@ class _Descent:
                 break
             idle, retries = 0, retries + 1
             self.rebuild(4 * self.allowance())
+        if objective.has_l1 and objective.loss.couples_classes:
+            self.point = best_shift(objective, self.point)
+            self.history[-1] = self.point.value
         objective.memory.point = self.point
         gap += objective.unpacking_loss(self.point)
         return Result(self.point.params, self.history, gap <= goal.allowed(self.point.value), gap)

@@ -31,6 +31,28 @@ def strongest(pressures: Array, count: int) -> Array:
     return np.sort(np.argpartition(pressures, -count)[-count:])
 
 
+def best_shift(objective: Objective, point: Point) -> Point:
+    """Shift each column's softmax coefficients alike, to where their penalty is least.
+
+    The loss ignores such shifts, and beside a large loss the steps can hardly see them.
+    """
+    coef, (ridge, l1), n = objective.coef(point.params), objective.penalty, objective.loss.n_scores
+    used = np.flatnonzero(coef.any(axis=1) & (l1 > 0))
+    # The minimum is the median of the coefficients and the stationary points between them.
+    pulls = (
+        (l1[used] / np.maximum(ridge[used], 1e-200 * l1[used]))[:, None]
+        * (n - 2 * np.arange(n + 1))
+        / n
+    )
+    means = coef[used].mean(axis=1, keepdims=True) * (ridge[used] > 0)[:, None]
+    params = point.params.copy()
+    objective.coef(params)[used] -= np.median(np.hstack([coef[used], means + pulls]), axis=1)[
+        :, None
+    ]
+    shifted = objective.penalised(params, point.loss, point.loss_gradient)
+    return shifted if shifted.value < point.value * (1 - 1e-14) else point
+
+
 def _lasso(
     hessian: Array, l1: Array, start: Array, gradient: Array, aim: float
 ) -> tuple[Array, Array]:
