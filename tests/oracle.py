@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from fastlogreg import reference
 
@@ -153,6 +154,7 @@ def _newton_step(problem, coef, intercept, pull, bend):
     return moves, step[d * K :] - mean @ moves, -gradient @ step
 
 
+@threadpool_limits.wrap(1)  # on matrices this small, more threads only wait for each other
 def minimum(problem, start=None):
     """The least F found for float64 parameters, from zero or from (coef, intercept)."""
     coef, intercept = np.zeros((problem.X.shape[1], problem.n_scores)), np.zeros(problem.n_cuts)
