@@ -139,7 +139,8 @@ class Objective:
         coef = self.coef(params)
         if not self.fit_intercept:
             return coef, np.zeros(self.loss.n_intercepts)
-        return coef, params[self.n_coef :] - self.centre @ coef
+        centre = self.centre.astype(np.longdouble) if self._far else self.centre
+        return coef, (params[self.n_coef :] - centre @ coef).astype(np.float64, copy=False)
 
     def pack(self, coef: Array, intercept: Array) -> Array:
         """The inverse of `unpack`."""
@@ -243,7 +244,17 @@ class Objective:
 
     def unpacking_loss(self, point: Point) -> float:
         """How much F may rise when the intercepts are rounded in the columns' own units."""
-        return point.loss * self._cancelled(point.params) ** 2
+        if not self._far:
+            return point.loss * self._cancelled(point.params) ** 2
+        (coef, intercept), exact = self.unpack(point.params), point.params[self.n_coef :]
+        errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(np.float64)
+        unseen = self._cancelled(point.params) * float(np.finfo(np.longdouble).eps) / 1.1e-16
+        if self.loss.couples_classes:  # they are rounded again when they are centred on 0
+            unseen += float(np.spacing(np.abs(intercept).max()))
+        rise = point.loss * (float(np.abs(errors).max()) + unseen) ** 2
+        if rowless := self.loss.rowless(exact, self.source.totals):  # close thresholds feel it most
+            rise += float(errors @ rowless[2] @ errors)
+        return rise
 
     @cached_property
     def pass_cost(self) -> float:

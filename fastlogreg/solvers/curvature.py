@@ -166,8 +166,12 @@ class Factored:
         basis = np.eye(len(gram))
         basis[:-1, :-1], basis[-1, :-1] = turn, -mean @ turn
         grams = self._plan.grams(objective, curvature.params, basis)
-        spin = np.eye(len(gram))
-        found, spin[np.ix_(weak, weak)] = np.linalg.eigh(grams.mean(axis=0)[np.ix_(weak, weak)])
+        # Rounding leaves a trace of the strong directions in the weak ones: take it out.
+        spin, strong = np.eye(len(gram)), np.flatnonzero(values >= 100 * _WEAK_PIVOT)
+        overlaps = grams.mean(axis=0)[:-1, :-1] + (turn.T * ridge) @ turn
+        spin[np.ix_(strong, weak)] = -overlaps[np.ix_(strong, weak)]
+        found, among = np.linalg.eigh(spin[:, weak].T @ grams.mean(axis=0) @ spin[:, weak])
+        spin[:, weak] = spin[:, weak] @ among
         self._basis, grams = basis @ spin, spin.T @ grams @ spin
         turn = self._basis[:-1, :-1]
         far, squares = weight * objective.centre**2, turn[:, weak] ** 2
