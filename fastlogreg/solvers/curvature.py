@@ -175,7 +175,9 @@ class Factored:
         self._basis, grams = basis @ spin, spin.T @ grams @ spin
         turn = self._basis[:-1, :-1]
         far, squares = weight * objective.centre**2, turn[:, weak] ** 2
-        collinear = found < (1e-22 * variance + 1e-29 * far) @ squares + 1e-14 * found.max()
+        usual = np.where(objective.typical > 0, 100 * weight * objective.typical**2, np.inf)
+        rounding = 1e-22 * np.minimum(variance, usual) + 1e-29 * (far + variance)  # outliers aside
+        collinear = found < rounding @ squares + 1e-14 * found.max()
         damping = np.zeros(len(turn))
         # With more columns than rows, the penalty decides such directions and must not be masked.
         share = _WEAK_PIVOT if len(turn) < objective.source.n_rows or not ridge.all() else 1e-24

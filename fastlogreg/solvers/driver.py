@@ -24,6 +24,7 @@ _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
 _IDLE_STEPS = 8  # in a row that lower neither F nor the predicted decrease
+_CRAWLING = 500  # iterations: Newton steps that need more are blind to some direction
 _RETRIES = 6  # with ever better curvature, after steps have stopped helping
 
 
@@ -77,16 +78,18 @@ class _Descent:
         negligible = max(1e-13 * point.value, 1e-3 * aim * stuck)
         if gap * fade > negligible and length * fade > _LONG_STEP:
             return math.inf, renew if length < _LONG_STEP else 0.0
+        history, window = self.history, 4 + len(self.history) // 8
+        fall = history[-window] - history[-1] if len(history) >= window else math.inf
         if model.whole:
             gap = max(gap, doubt * model.stepper.unexplored(point)) * fade
+            if len(history) > _CRAWLING:
+                gap = max(gap, _DOUBT_PARTIAL * fall * (not stuck))
             return gap, renew if gap > aim else 0.0
         if (bound := model.stepper.bound(point)) <= aim:
             return bound, 0.0
         # Partial curvature can miss flat directions. F must also have stopped falling, and a whole
         # Hessian has the last word where one is affordable.
-        history, window = self.history, 4 + len(self.history) // 8
-        if not stuck:
-            gap = max(gap, history[-window] - history[-1] if len(history) >= window else math.inf)
+        gap = gap if stuck else max(gap, fall)
         if gap > aim:
             return gap, 0.0
         price = max(0.5 * self.spent, 50 * _SMALL_COST)
