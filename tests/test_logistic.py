@@ -13,7 +13,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from fastlogreg import LogisticRegression
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")
 
 
 def tight(**options):

@@ -53,6 +53,17 @@ def test_every_spelling_runs_the_one_solver(draw, solver, spelled, meant):
     assert_array_equal(ours.coef_, LogisticRegression(**meant).fit(X, y).coef_)
 
 
+def test_alpha_is_the_inverse_of_c(draw):
+    X, y = draw(200, 3)
+    for alpha, C in [(4, 0.25), (0, np.inf)]:
+        ours, same = LogisticRegression(alpha=alpha), LogisticRegression(C=C)
+        assert_array_equal(ours.fit(X, y).coef_, same.fit(X, y).coef_)
+    search = LogisticRegressionCV(alphas=[1e4, 2]).fit(X, y)
+    assert (search.alpha_, search.C_, search.alphas_.tolist()) == (2, 0.5, [1e4, 2])
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(C=2, alpha=2).fit(X, y)
+
+
 def test_meta_estimators_and_pickle(wine):
     pipeline = make_pipeline(SelectFromModel(LogisticRegression("l1", C=0.1)), LogisticRegression())
     search = GridSearchCV(pipeline, {"logisticregression__C": [1e-4, 1]}).fit(*wine)

@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.folds import Fold, weighting
-from fastlogreg.estimators.options import check_option, check_options, strength
+from fastlogreg.estimators.options import check_option, check_options, inverse_strength, strength
 from fastlogreg.estimators.path import grid, walk
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
@@ -31,6 +31,8 @@ class LogisticRegressionCV(SummaryMixin):
     ----------
     Cs : int or list of float
         The values to try, or how many to try from 1e-4 to 1e4.
+    alphas : int or list of float
+        The same, as 1 / C. Set one or the other.
     l1_ratios : list of float
         The values to try; by default 0 alone. An explicit `penalty` overrides them.
     cv : int, splitter or list of (train, test)
@@ -44,18 +46,22 @@ class LogisticRegressionCV(SummaryMixin):
 
     Attributes
     ----------
-    C_, l1_ratio_ : float
-    Cs_, l1_ratios_ : arrays
+    C_, alpha_, l1_ratio_ : float
+    Cs_, alphas_, l1_ratios_ : arrays
     scores_, n_iter_ : arrays of shape (folds, l1_ratios, Cs)
     coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, features + intercept)
 
     The other attributes are those of `LogisticRegression`.
     """
 
+    C_: float
+    Cs_: Array
+
     def __init__(
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -77,6 +83,7 @@ class LogisticRegressionCV(SummaryMixin):
         threshold: float = 0.5,
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -96,6 +103,14 @@ class LogisticRegressionCV(SummaryMixin):
         self.use_legacy_attributes = use_legacy_attributes
         self.penalty_factor = penalty_factor
         self.threshold = threshold
+
+    @property
+    def alpha_(self) -> float:
+        return 1 / self.C_
+
+    @property
+    def alphas_(self) -> Array:
+        return 1 / self.Cs_
 
     def _ratios(self) -> Array:
         unset = self.l1_ratios is None or (
@@ -119,7 +134,8 @@ class LogisticRegressionCV(SummaryMixin):
     ) -> Self:
         """Search, then refit. `groups` goes to the splitter."""
         check_options(self)
-        Cs, ratios = grid(self.Cs), self._ratios()
+        Cs = grid(inverse_strength(self.Cs, self.alphas, 10, "Cs or alphas"))
+        ratios = self._ratios()
         source, classes = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
         if not isinstance(source, MemorySource):
             raise ValueError("Cross-validation needs data in memory. Use logistic_path on a split.")

@@ -7,7 +7,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
-from fastlogreg.estimators.options import check_options, strength
+from fastlogreg.estimators.options import check_options, inverse_strength, strength
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective
@@ -30,6 +30,8 @@ class LogisticRegression(SummaryMixin):
         "auto" follows `l1_ratio` and `C`; any other value overrides them.
     C : float
         The inverse of the penalty's strength. `np.inf` is unpenalised.
+    alpha : float
+        1 / C, as scikit-learn spells it from version 1.10. Set one or the other.
     l1_ratio : float
         0 is L2, 1 is L1, and between them is the elastic net.
     tol : float
@@ -73,6 +75,7 @@ class LogisticRegression(SummaryMixin):
         penalty: str | None = "auto",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -92,6 +95,7 @@ class LogisticRegression(SummaryMixin):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -114,7 +118,7 @@ class LogisticRegression(SummaryMixin):
         check_options(self)
         source, classes = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
         loss, kind = fitting.choose_loss(self.multi_class, len(classes))
-        C, l1_ratio = strength(self.penalty, self.C, self.l1_ratio)
+        C, l1_ratio = strength(self.penalty, inverse_strength(self.C, self.alpha), self.l1_ratio)
         objective = fitting.make_objective(self, source, loss, C, l1_ratio)
         start = self._previous(objective, classes) if self.warm_start else None
         result = fitting.solve(self, objective, start, self.verbose)

@@ -15,6 +15,8 @@ TUNED = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "s
 TEXTBOOK = ("gd", "sgd", "cg", "bfgs", "newton")
 _UNSET = ("auto", "deprecated")  # the second is scikit-learn's default, met in its get_params()
 
+_RETIRED = ("C", "dual", "intercept_scaling", "use_legacy_attributes")  # and so is it for these
+
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -24,6 +26,10 @@ def _real(value: Any) -> bool:
 
 def _whole(value: Any) -> bool:
     return type(value) is int or isinstance(value, Integral)
+
+
+def _is(value: Any, default: Any) -> bool:
+    return np.isscalar(value) and bool(value == default)
 
 
 def _one_of(*choices: str | None) -> Rule:
@@ -37,6 +43,7 @@ _FLAG: Rule = (
 )
 RULES: dict[str, Rule] = {
     "C": (lambda v: _real(v) and v > 0, "above 0 (np.inf for no penalty)"),
+    "alpha": (lambda v: _real(v) and 0 <= v < math.inf, "0 or more (0 for no penalty)"),
     "l1_ratio": (lambda v: v is None or (_real(v) and 0 <= v <= 1), "from 0 to 1"),
     "penalty": _one_of(*_UNSET, "l1", "l2", "elasticnet", "none", None),
     "tol": (lambda v: _real(v) and 0 <= v < math.inf, "a number, 0 or more"),
@@ -68,7 +75,7 @@ RULES: dict[str, Rule] = {
 
 def check_option(name: str, value: Any) -> None:
     accepts, wanted = RULES[name]
-    if not accepts(value):
+    if not (accepts(value) or (name in _RETIRED and _is(value, "deprecated"))):
         raise ValueError(f"The {name!r} parameter must be {wanted}; got {value!r}.")
 
 
@@ -76,6 +83,18 @@ def check_options(estimator: Any) -> None:
     for name, value in vars(estimator).items():
         if name in RULES:
             check_option(name, value)
+
+
+def inverse_strength(C: Any, alpha: Any, default: float = 1.0, names: str = "C or alpha") -> Any:
+    """C, or the grid of Cs, whether it was given as itself or as scikit-learn's newer 1 / C."""
+    if _is(alpha, default):
+        return default if _is(C, "deprecated") else C
+    if not (_is(C, default) or _is(C, "deprecated")):
+        raise ValueError(f"Set either {names}, but not both: each is the inverse of the other.")
+    if default != 1 and _whole(alpha):  # a count
+        return alpha
+    with np.errstate(divide="ignore"):
+        return 1 / np.asarray(alpha, np.float64)
 
 
 def strength(penalty: str | None, C: float, l1_ratio: float | None) -> tuple[float, float]:

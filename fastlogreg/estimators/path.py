@@ -52,8 +52,8 @@ def logistic_path(
     X: Any, y: Any, Cs: Any = 10, *, sample_weight: Any = None, offset: Any = None, **options: Any
 ) -> Path:
     """The coefficients at each of `Cs`, in the order given. `options` are LogisticRegression's."""
-    if "C" in options:
-        raise ValueError("logistic_path takes Cs, not C.")
+    if "C" in options or "alpha" in options:
+        raise ValueError("logistic_path takes Cs, not C or alpha.")
     model, Cs = LogisticRegression(**options), grid(Cs)
     check_options(model)
     source, classes = training_data(X, y, sample_weight, offset, model.class_weight, model.n_jobs)

@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import class_multipliers, kept_classes
-from fastlogreg.estimators.options import strength
+from fastlogreg.estimators.options import inverse_strength, strength
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
@@ -67,7 +67,7 @@ def learn_chunk(
         model.decision_function(X)  # raises if the columns have changed
     source = _chunk(model, X, y, classes, sample_weight, offset)
     loss, kind = fitting.choose_loss(model.multi_class, len(classes))
-    C, l1_ratio = strength(model.penalty, model.C, model.l1_ratio)
+    C, l1_ratio = strength(model.penalty, inverse_strength(model.C, model.alpha), model.l1_ratio)
     objective = fitting.make_objective(model, source, loss, C, l1_ratio).uncentred()
     if objective.has_l1:
         raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')

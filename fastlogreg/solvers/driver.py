@@ -83,7 +83,7 @@ class _Descent:
         if model.whole:
             gap = max(gap, doubt * model.stepper.unexplored(point)) * fade
             if len(history) > _CRAWLING:
-                gap = max(gap, _DOUBT_PARTIAL * fall * (not stuck))
+                gap = max(gap, _DOUBT_PARTIAL * fall)
             return gap, renew if gap > aim else 0.0
         if (bound := model.stepper.bound(point)) <= aim:
             return bound, 0.0
