@@ -164,7 +164,7 @@ def test_frames(anywhere, tmp_path):
         assert lazy.numblocks[0] == frame.npartitions
         expected = getattr(model, name)(rows)
         assert lazy.dtype == expected.dtype
-        assert lazy.compute() == pytest.approx(expected)
+        assert lazy.compute().ravel().tolist() == pytest.approx(expected.ravel().tolist())
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame[list("bacd")])
 

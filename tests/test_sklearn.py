@@ -58,6 +58,7 @@ def test_alpha_is_the_inverse_of_c(draw):
     for alpha, C in [(4, 0.25), (0, np.inf)]:
         ours, same = LogisticRegression(alpha=alpha), LogisticRegression(C=C)
         assert_array_equal(ours.fit(X, y).coef_, same.fit(X, y).coef_)
+    assert ours.summary(X, y).aic == same.summary(X, y).aic
     search = LogisticRegressionCV(alphas=[1e4, 2]).fit(X, y)
     assert (search.alpha_, search.C_, search.alphas_.tolist()) == (2, 0.5, [1e4, 2])
     with pytest.raises(ValueError, match="not both"):

@@ -11,7 +11,7 @@ from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import Data, training_data
 from fastlogreg.estimators.lazy import header
-from fastlogreg.estimators.options import check_options, strength
+from fastlogreg.estimators.options import check_options, inverse_strength, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.objective import Objective
@@ -109,6 +109,7 @@ class SummaryMixin(LinearClassifier):
     def _objective(self, source: Source, loss: Any) -> Objective:
         state = vars(self)
         C, l1_ratio = (state.get(f"{name}_", state.get(name)) for name in ("C", "l1_ratio"))
+        C = inverse_strength(C, state.get("alpha", 1.0))
         return fitting.make_objective(self, source, loss, *strength(state["penalty"], C, l1_ratio))
 
     def _as_fitted(self, source: Source) -> tuple[Objective, Array]:

@@ -63,6 +63,7 @@ def score(
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         *confusion.nonzero(),
         labels=every,
+        average=None,
         sample_weight=confusion[confusion.nonzero()],
         zero_division=0 if positive is None else np.nan,
     )
