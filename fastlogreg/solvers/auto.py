@@ -101,7 +101,7 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             return replace(result, history=history + result.history[1:])
         at = objective.positions(columns)
         start = narrow.penalised(point.params[at], point.loss, point.loss_gradient[at])
-        part = replace(goal, max_iter=left, rough=max(goal.rough, _ROUGH_GAP * rough))
+        part = replace(goal, max_iter=left, rough=max(goal.rough, _ROUGH_GAP * rough), polish=False)
         result = descend(narrow, start, part)
         history += result.history[1:]
         if result.n_iter:

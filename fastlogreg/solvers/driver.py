@@ -34,7 +34,7 @@ class _Descent:
         self.history, self.predictions, self.spent = [start.value], [math.inf], 0.0
         self.model = Model(objective, start, _FIRST_PASSES * objective.pass_cost + _SMALL_COST)
         small = self.model.exact and self.model.cost + objective.pass_cost < _SMALL_COST
-        self.polish = small and goal.tol <= DEFAULT_TOL and not goal.rough
+        self.polish = small and goal.polish and goal.tol <= DEFAULT_TOL and not goal.rough
 
     def allowance(self) -> float:
         passes = _LATER_PASSES * self.objective.pass_cost + _SMALL_COST

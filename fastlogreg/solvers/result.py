@@ -17,6 +17,7 @@ class Goal:
     null_value: float  # F with the intercepts alone
     rough: float = 0.0  # if set, a gap of this share of F will do
     watch: Callable[[float], None] | None = None  # told F after each iteration
+    polish: bool = True  # whether a small problem is solved to rounding error
 
     def allowed(self, value: float) -> float:
         """How far F may be above its minimum, when F is about `value`."""
