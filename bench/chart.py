@@ -8,12 +8,13 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 lines = (DOCS / "performance.md").read_text().splitlines()
 rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.count("|") == 8]
+# Single fits, on which some peer finished.
 fits = [
     (work, ratio)
     for work, preset, _, passes, peer, ratio, _ in rows[2:]
-    if passes and not peer.startswith("statsmodels") and not preset.startswith("`cv")
+    if passes and ">" not in ratio and "statsmodels" not in peer and not preset.startswith("`cv")
 ]
-ratios = [float(ratio.lstrip("> ")) for _, ratio in fits]
+ratios = [float(ratio) for _, ratio in fits]
 
 figure = Figure(figsize=(7.5, 6), layout="constrained")
 ax = figure.subplots()
@@ -21,8 +22,8 @@ colours = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in ratios]
 bars = ax.barh([work for work, _ in fits], [ratio - 1 for ratio in ratios], left=1, color=colours)
 ax.bar_label(bars, [f"{ratio}x" for _, ratio in fits], padding=3)
 ax.axvline(1, color="black", linewidth=0.8)
-ax.set(xscale="log", xlim=(0.05, 150), xlabel="Times as fast as the fastest peer raced")
-ax.set_xticks([0.1, 1, 10, 100], ["0.1", "1", "10", "100"])
+ax.set(xscale="log", xlim=(0.05, 50), xlabel="Times as fast as the fastest peer raced")
+ax.set_xticks([0.1, 1, 10], ["0.1", "1", "10"])
 ax.invert_yaxis()
 ax.spines[["top", "right"]].set_visible(False)
 figure.savefig(DOCS / "speed.png", dpi=100)
