@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.curvature import plan
+from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.line_search import Step, line_search
 from fastlogreg.solvers.model import Model, model_columns
 from fastlogreg.solvers.proximal import best_shift
@@ -85,7 +86,7 @@ class _Descent:
             if len(history) > _CRAWLING:
                 gap = max(gap, _DOUBT_PARTIAL * fall)
             return gap, renew if gap > aim else 0.0
-        if (bound := model.stepper.bound(point)) <= aim:
+        if (bound := ridge_bound(self.objective, point)) <= aim:
             return bound, 0.0
         # Partial curvature can miss flat directions. F must also have stopped falling, and a whole
         # Hessian has the last word where one is affordable.

@@ -26,6 +26,17 @@ def steepest(objective: Objective, point: Point) -> Array:
     return np.where(point.params == 0, at_zero, gradient + np.copysign(l1, point.params))
 
 
+def ridge_bound(objective: Objective, point: Point) -> float:
+    """A bound on the gap that needs only an L2 penalty on every column; else infinity."""
+    if not objective.penalty.ridge.all():
+        return np.inf
+    gradient = steepest(objective, point) if objective.has_l1 else point.gradient
+    coef, slopes = gradient[: objective.n_coef], gradient[objective.n_coef :]
+    by_ridge = float(coef @ (coef / objective.ridge[: objective.n_coef])) / 2
+    # The intercepts have no penalty, but are nearly always solved far better than this.
+    return 1.5 * by_ridge + 100 * float(slopes @ slopes) / point.loss * objective.loss.n_classes
+
+
 class QuasiNewton:
     """Corrects a preconditioner with the last few steps and their changes of gradient."""
 
@@ -77,17 +88,6 @@ class QuasiNewton:
         if not (self.whole and self.pairs):
             return 0.0
         return float(point.gradient @ self._preconditioner.solve(point.gradient)) / 2
-
-    def bound(self, point: Point) -> float:
-        """A bound on the gap that needs only an L2 penalty on every column; else infinity."""
-        objective = self._objective
-        if not objective.penalty.ridge.all():
-            return np.inf
-        gradient = steepest(objective, point) if objective.has_l1 else point.gradient
-        coef, slopes = gradient[: objective.n_coef], gradient[objective.n_coef :]
-        by_ridge = float(coef @ (coef / objective.ridge[: objective.n_coef])) / 2
-        # The intercepts have no penalty, but are nearly always solved far better than this.
-        return 1.5 * by_ridge + 100 * float(slopes @ slopes) / point.loss * objective.loss.n_classes
 
     def outgrown(self, point: Point, step: Step, finishing: bool) -> bool:
         return False

@@ -121,9 +121,6 @@ class ProximalNewton:
             predicted -= float((gradient + model) @ move / 2 + l1 @ growth)
         return Step(direction, slope, abs(predicted), stretch_above=0.3)
 
-    def bound(self, point: Point) -> float:
-        return np.inf
-
     def unexplored(self, point: Point) -> float:
         return 0.0
 
