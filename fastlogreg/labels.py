@@ -1,13 +1,14 @@
 """From labels of any type to sorted classes and an int32 index a row."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import column_or_1d
 
-from fastlogreg.kernels.jit import Array, frozen
-from fastlogreg.kernels.labels import SLOT_BITS, number_labels, renumber
+from fastlogreg.kernels.jit import UNSIGNED, Array, frozen
+from fastlogreg.kernels.labels import SLOT_BITS, number_labels, number_two, renumber
 
 _MANY_CLASSES = 1_000  # above this, classes of one or two rows each are taken for identifiers
 _ROWS_A_FRACTION = 4  # labels such as 2.5 are classes if each has this many rows on average
@@ -24,12 +25,14 @@ def as_vector(y: Any) -> Any:
     """One label a row, as a NumPy or pandas array."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
+    if type(y) is np.ndarray and y.ndim == 1:
+        return y
     if isinstance(y, pd.DataFrame):
         column_or_1d(np.empty(y.shape, bool), warn=True)
         y = y.iloc[:, 0]  # with its own dtype, which may hold an order
     if isinstance(y, pd.Series | pd.Index):
         return y.to_numpy() if isinstance(y.dtype, np.dtype) else y.array
-    if isinstance(y, pd.api.extensions.ExtensionArray) or (type(y) is np.ndarray and y.ndim == 1):
+    if isinstance(y, pd.api.extensions.ExtensionArray):
         return y
     if (
         isinstance(y, list | tuple)
@@ -46,8 +49,8 @@ def _number(y: Any) -> tuple[Array, Array, Array]:
         used, codes, counts = _number(y.codes)
         return np.asarray(y.categories)[used], codes, counts
     if isinstance(y, np.ndarray) and y.dtype.kind in "biufUSmM" and y.itemsize:
-        word = next(size for size in (8, 4, 2, 1) if y.itemsize % size == 0)
-        words = np.ascontiguousarray(y).view(f"u{word}").reshape(len(y), -1)
+        word = next(size for size in UNSIGNED if y.itemsize % size == 0)
+        words = np.ascontiguousarray(y).view(UNSIGNED[word]).reshape(len(y), -1)
         slots, codes = np.full(1 << SLOT_BITS, -1, np.int32), np.empty(len(y), np.int32)
         firsts, counts = np.zeros((2, 1 << SLOT_BITS - 2), np.intp)
         if (found := number_labels(frozen(words), slots, firsts, counts, codes)) >= 0:
@@ -83,6 +86,17 @@ def check_classes(classes: Array, n_rows: int) -> None:
 
 def encode(y: Any) -> Labels:
     """Number the rows of `as_vector(y)` by their class. Classes keep the labels' own type."""
+    if type(y) is np.ndarray and y.dtype.kind in "biufUS" and y.itemsize in UNSIGNED:
+        codes = np.empty(y.size, np.int32)
+        *rows, count = number_two(frozen(np.ascontiguousarray(y).view(UNSIGNED[y.itemsize])), codes)
+        classes, counts = y.take(rows), np.array([y.size - count, count], np.float64)
+        one, other = classes.tolist()
+        if count and (y.dtype.kind != "f" or math.isfinite(one + other)) and one != other:
+            if one < other:
+                return Labels(classes, codes, counts)
+            return Labels(
+                classes[::-1].copy(), np.subtract(1, codes, out=codes), counts[::-1].copy()
+            )
     values, codes, counts = _number(y)
     kind = values.dtype.kind
     if kind == "c":

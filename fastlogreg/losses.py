@@ -4,6 +4,7 @@ Coefficients are (features, n_scores) and there are `n_intercepts` intercepts. C
 a few Gram matrices of [X, 1]: a loss says how to weight the rows of each, and how to assemble them.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -31,12 +32,14 @@ class Loss:
 
     def null(self, totals: Array) -> tuple[Array, float]:
         """The best intercepts alone, and their loss, from each class's total weight."""
-        positive = totals[-self.n_scores :]
-        rest = (np.cumsum(totals) - totals + np.cumsum(totals[::-1])[::-1] - totals)[
-            -positive.size :
-        ]
-        value = positive @ np.log1p(rest / positive) + rest @ np.log1p(positive / rest)
-        return np.log(positive / rest), float(value)
+        each = totals.tolist()
+        positives = each[-self.n_scores :]
+        # Summed exactly, or a class that dwarfs the rest would leave nothing of them.
+        pairs = [(one, math.fsum([*each, -one])) for one in positives]
+        value = sum(
+            one * math.log1p(rest / one) + rest * math.log1p(one / rest) for one, rest in pairs
+        )
+        return np.log([one / rest for one, rest in pairs]), value
 
     def at_zero(self, totals: Array) -> float:
         """The loss when every score is 0."""

@@ -5,20 +5,23 @@ The vector is the (features, scores) coefficients, then any intercepts. Those ar
 """
 
 import copy
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogreg.kernels.gram import find_origin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss
 from fastlogreg.sources import MemorySource, Source
-from fastlogreg.sources.base import PROBE_ROWS, Frame
+from fastlogreg.sources.base import Frame
 from fastlogreg.sources.survey import Survey
 
 _FAR = 3e4  # a centre this many spreads from zero costs plain passes too many digits
 _NEAR = 30  # and one this near never does
+_FEW_PARAMS = 300  # so few take less time to sum in extended precision than to examine
 _DENSE_ENOUGH = 30  # zeros a stored value, beyond which centred passes would take too long
 
 
@@ -78,25 +81,20 @@ class Objective:
 
     def _origin(self) -> tuple[Array, Array]:
         """Medians of a few rows. A typical deviation is 0 where they do not show one."""
-        centre, typical = np.zeros((2, self.source.n_features))
-        columns, values = self.source.probe()
-        if not np.isfinite(values).all():
+        origin, (columns, values) = np.zeros((2, self.source.n_features)), self.source.probe()
+        if not math.isfinite(np.vdot(values, values)):
             self.source.explain_nonfinite()
-        if self.fit_intercept:
-            values.sort(axis=0)
-            centre[columns] = values[PROBE_ROWS // 2]
-            values = values - values[PROBE_ROWS // 2]
-        typical[columns] = np.sort(np.abs(values), axis=0)[-3]
-        return centre, typical
+        find_origin(values, columns, self.fit_intercept, origin)
+        return origin[0], origin[1]
 
     def _set_penalty(self, penalty: Penalty) -> None:
-        self.penalty, self.has_l1 = penalty, bool(penalty.l1.any())
+        self.penalty, self.has_l1 = penalty, bool(np.count_nonzero(penalty.l1))
         self.ridge, self.l1 = self.per_param(penalty.ridge), self.per_param(penalty.l1)
 
     def per_param(self, per_feature: Array, intercept: float = 0.0) -> Array:
         """One value a feature, spread over the flat vector."""
         spread = np.empty(self.size)
-        spread[: self.n_coef].reshape(-1, self.loss.n_scores)[:] = per_feature[:, None]
+        self.coef(spread).T[:] = per_feature
         spread[self.n_coef :] = intercept
         return spread
 
@@ -139,7 +137,8 @@ class Objective:
         coef = self.coef(params)
         if not self.fit_intercept:
             return coef, np.zeros(self.loss.n_intercepts)
-        centre = self.centre.astype(np.longdouble) if self._far else self.centre
+        precise = self.size < _FEW_PARAMS or self._far
+        centre = self.centre.astype(np.longdouble) if precise else self.centre
         return coef, (params[self.n_coef :] - centre @ coef).astype(np.float64, copy=False)
 
     def pack(self, coef: Array, intercept: Array) -> Array:

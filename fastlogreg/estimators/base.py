@@ -41,14 +41,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, X: Any, fitted: dict[str, Any]) -> None:
         """Replace all fitted state at once, so that a failed fit leaves the old model whole."""
-        if type(X) is not np.ndarray:
+        if type(X) is not np.ndarray and not sp.issparse(X):
             names = BaseEstimator()
             validate_data(names, header(X), skip_check_array=True)
             fitted = {**vars(names), **fitted}
-        for name in [name for name in vars(self) if name.endswith("_")]:
+        for name in [name for name in vars(self) if name[-1] == "_"]:
             delattr(self, name)
-        for name, value in fitted.items():
-            setattr(self, name, value)
+        self.__dict__.update(fitted)
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):

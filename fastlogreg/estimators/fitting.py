@@ -110,7 +110,7 @@ def describe(objective: Objective, result: Result) -> dict[str, Any]:
 
 def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning | None:
     """The warning that a fit deserves, if any. A fit that gets one has not converged."""
-    if objective.penalty.free.any():
+    if not result.exists and objective.penalty.free.any():
         from fastlogreg.inference import separation
 
         with serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext():

@@ -29,7 +29,7 @@ def _whole(value: Any) -> bool:
 
 
 def _is(value: Any, default: Any) -> bool:
-    return np.isscalar(value) and bool(value == default)
+    return (type(value) in (float, str) or np.isscalar(value)) and bool(value == default)
 
 
 def _one_of(*choices: str | None) -> Rule:
@@ -81,7 +81,7 @@ def check_option(name: str, value: Any) -> None:
 
 def check_options(estimator: Any) -> None:
     for name, value in vars(estimator).items():
-        if name in RULES:
+        if name in RULES and not RULES[name][0](value):
             check_option(name, value)
 
 

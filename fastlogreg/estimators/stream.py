@@ -77,8 +77,7 @@ def learn_chunk(
     total = old.get("weight_seen_", 0.0) + weight
     rate = model.learning_rate
     if isinstance(rate, str):
-        with np.errstate(divide="ignore", invalid="ignore"):  # a chunk may lack a class
-            rate = min(safe_rate(objective), old.get("learning_rate_", np.inf))
+        rate = min(safe_rate(objective), old.get("learning_rate_", np.inf))
     # A chunk smaller than a mini-batch takes a smaller step, or its noise would swamp the model.
     damped = rate * min(1, source.n_rows / 32) / np.sqrt(1 + rows / _STEADY_ROWS)
     params = sgd_epoch(objective, params, damped, total, check_random_state(model.random_state))

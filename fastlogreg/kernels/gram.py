@@ -30,14 +30,19 @@ def pick_rows(
 
     Writes the rows, and their weights over their chances, and returns how many there are.
     """
-    count, reached, next_pick = 0, 0.0, _jitter(1)
-    for i in range(_u(labels.size)):
+    count, reached, next_pick, stride = 0, 0.0, _jitter(1), labels.size
+    for rate in class_rates:  # where all chances are small, only one row in a stretch is tried
+        stride = 1 if weights.size or extra.size else min(stride, int(1 / max(rate, 1e-9)))
+    stride = max(stride, 1)
+    for start in range(0, labels.size, stride):
+        length = min(stride, labels.size - start)
+        i = _u(start + int(_jitter(start + 2) * length) if stride > 1 else start)
         weight = weights[i] if weights.size else 1.0
-        chance = class_rates[_u(labels[i])] * weight + (extra[i] if extra.size else 0.0)
+        chance = length * class_rates[_u(labels[i])] * weight + (extra[i] if extra.size else 0.0)
         reached += chance if chance < 1 else 0.0
         if (chance >= 1 or reached > next_pick) and count < rows.size:
             if weight > 0:
-                rows[count], boosted[count] = i, weight / min(chance, 1.0)
+                rows[count], boosted[count] = i, length * weight / min(chance, 1.0)
                 count += 1
             if chance < 1:
                 next_pick = math.floor(next_pick) + 1 + _jitter(signed(i))
@@ -54,6 +59,28 @@ def take_rows(
         for start in range(first, last, 128):
             stop = min(start + 128, last)
             load(X, rows[start:stop], columns, places, out[start:stop])
+
+
+@kernel
+def find_origin(values: Array, columns: Array, centred: bool, origin: Array) -> None:
+    """For each of `columns`, the median of a few rows, and their third largest distance from it.
+
+    Without `centred` the median is left at 0. `values` is overwritten.
+    """
+    n_rows, width = values.shape
+    for stage in range(0 if centred else 1, 2):
+        for row in range(n_rows if stage else 0):
+            for j in range(_u(width)):
+                values[row, j] = abs(values[row, j] - origin[0, _u(columns[j])])
+        wanted = n_rows - 3 if stage else n_rows // 2
+        for last in range(n_rows - 1, wanted - 1, -1):  # a bubble sort of all columns at once
+            for row in range(last):
+                lower, upper = values[row], values[row + 1]
+                for j in range(_u(width)):
+                    one, other = lower[j], upper[j]
+                    lower[j], upper[j] = (one, other) if one < other else (other, one)
+        for j in range(_u(width)):
+            origin[stage, _u(columns[j])] = values[wanted, j]
 
 
 @inner

@@ -17,6 +17,7 @@ from fastlogreg.kernels.cache import DiskCache
 from fastlogreg.kernels.linking import LinkOnly
 
 Array = NDArray[Any]
+UNSIGNED = {size: np.dtype(f"u{size}") for size in (8, 4, 2, 1)}  # by their bytes
 signed: Any = np.intp  # `prange` counts unsigned, and Numba turns mixed sums into floats
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,7 +5,31 @@ import numpy as np
 from fastlogreg.kernels.jit import Array, kernel
 
 SLOT_BITS = 12
+_STRETCH = 4096  # rows read between checks for a third label
 _u = np.uintp
+
+
+@kernel
+def number_two(words: Array, codes: Array) -> tuple[int, int, int]:
+    """If there are just two words, code the greater as 1. Returns a row of each, and its count.
+
+    Otherwise the count is 0. Unlike hashing, this vectorises.
+    """
+    low = high = 0
+    while high < words.size - 1 and words[high] == words[0]:
+        high += 1
+    if words[high] < words[low]:
+        low, high = high, low
+    lesser, greater, count = words[low], words[high], 0
+    for start in range(0, words.size, _STRETCH):
+        part, out, known = words[start : start + _STRETCH], codes[start : start + _STRETCH], 0
+        for i in range(_u(part.size)):
+            out[i] = part[i] == greater
+            count += part[i] == greater
+            known += (part[i] == greater) != (part[i] == lesser)
+        if known < part.size:
+            return low, high, 0
+    return low, high, count
 
 
 @kernel

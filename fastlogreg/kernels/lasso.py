@@ -8,6 +8,7 @@ from numba import prange
 
 from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed, summing
 
+_LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
 _u = np.uintp
 
 
@@ -39,7 +40,7 @@ def sweep(
 
 
 @summing
-def _dot(left: Array, right: Array) -> float:
+def dot(left: Array, right: Array) -> float:
     total = 0.0
     for i in range(_u(left.size)):
         total += left[i] * right[i]
@@ -58,6 +59,21 @@ def _solve_transposed(factor: Array, vector: Array) -> None:
     for i in range(size):
         vector[i] /= factor[i, i]
         _add_multiple(vector[i + 1 :], -vector[i], factor[i, i + 1 : size])
+
+
+@inner
+def cholesky(hessian: Array, order: Array, size: int, factor: Array) -> float:
+    """The factor that `pivot` takes, and its least pivot. One lost to rounding is made tiny."""
+    least = 1.0
+    for i in range(size):
+        row = factor[i, :size]
+        for j in range(_u(i + 1)):
+            row[j] = hessian[_u(order[i]), _u(order[j])]
+        for j in range(i):  # the lower triangle has the factor's transpose, so rows are contiguous
+            row[j] = factor[j, i] = (row[j] - dot(row[:j], factor[j, :j])) / factor[j, j]
+        left = row[i] - dot(row[:i], row[:i])
+        least, row[i] = min(least, left), math.sqrt(max(left, _LEAST_PIVOT))
+    return least
 
 
 @inner
@@ -92,7 +108,7 @@ def pivot(
             move[i] = -slope[order[i]] - l1[order[i]] * signs[order[i]]
         _solve_transposed(factor, move)
         for i in range(size - 1, -1, -1):
-            move[i] = (move[i] - _dot(factor[i, i + 1 : size], move[i + 1 :])) / factor[i, i]
+            move[i] = (move[i] - dot(factor[i, i + 1 : size], move[i + 1 :])) / factor[i, i]
         length, blocking = 1.0, -1
         for i in range(size):
             j = order[i]
@@ -120,7 +136,7 @@ def pivot(
         _solve_transposed(factor, move)
         for i in range(size):
             factor[i, size] = move[i]
-        factor[size, size] = math.sqrt(max(hessian[added, added] - _dot(move, move), 1e-14))
+        factor[size, size] = math.sqrt(max(hessian[added, added] - dot(move, move), _LEAST_PIVOT))
         order[size], signs[added] = added, -1.0 if slope[added] > 0 else 1.0
         size += 1
     return False

@@ -25,7 +25,7 @@ _u = np.uintp
 
 
 @inner
-def _fill(target: Array, values: Array, start: int, stop: int, default: float) -> None:
+def fill(target: Array, values: Array, start: int, stop: int, default: float) -> None:
     """Copy values[start:stop], or the default if there are none."""
     if values.size:
         part = values[start:stop]
@@ -40,7 +40,7 @@ def _fill(target: Array, values: Array, start: int, stop: int, default: float) -
 def _score_tile(X: Any, offset: Array, start: int, stop: int, coef: Array, scratch: Array) -> None:
     n_scores = scratch.shape[0] - WORK_ROWS
     for k in range(n_scores):
-        _fill(scratch[k], offset, start, stop, 0.0)
+        fill(scratch[k], offset, start, stop, 0.0)
     add_scores(X, start, stop, coef, scratch[:n_scores], scratch[-1])
 
 
@@ -54,7 +54,7 @@ def _evaluate_rows(
     total, tile = 0.0, scratch.shape[1]
     for start in range(first, last, tile):
         stop = min(start + tile, last)
-        _fill(work[WEIGHT], weights, start, stop, 1.0)
+        fill(work[WEIGHT], weights, start, stop, 1.0)
         if skip and row_sum(work, WEIGHT, stop - start) == 0:
             continue
         _score_tile(X, offset, start, stop, coef, scratch)
@@ -118,7 +118,7 @@ def moments(
         first, last = share(0, n_rows, signed(block), n_blocks)
         for start in range(first, last, tile):
             stop = min(start + tile, last)
-            _fill(scratch[block], weights, start, stop, 1.0)
+            fill(scratch[block], weights, start, stop, 1.0)
             add_moments(X, start, stop, scratch[block], centre, into[block])
 
 

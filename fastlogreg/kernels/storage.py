@@ -174,7 +174,8 @@ class ColumnMajor(NamedTuple):
 
 
 @inline
-def _sparse_dot(X: Any, i: int, vector: Array) -> float:
+def sparse_dot(X: Any, i: int, vector: Array, lead: int) -> float:
+    """Row i times a column vector, while fetching the entries that are `lead` further on."""
     entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
     a = b = c = d = 0.0  # four sums hide each other's latency; gather instructions would be slower
     while entry + _u(3) < stop:
@@ -182,8 +183,8 @@ def _sparse_dot(X: Any, i: int, vector: Array) -> float:
         b += X.data[entry + _u(1)] * vector[X.indices[entry + _u(1)], 0]
         c += X.data[entry + _u(2)] * vector[X.indices[entry + _u(2)], 0]
         d += X.data[entry + _u(3)] * vector[X.indices[entry + _u(3)], 0]
-        prefetch(signed(X.data.ctypes.data) + (signed(entry) + _LEAD) * X.data.itemsize)
-        prefetch(signed(X.indices.ctypes.data) + (signed(entry) + _LEAD) * X.indices.itemsize)
+        prefetch(signed(X.data.ctypes.data) + (signed(entry) + lead) * X.data.itemsize)
+        prefetch(signed(X.indices.ctypes.data) + (signed(entry) + lead) * X.indices.itemsize)
         entry += _u(4)
     while entry < stop:
         a += X.data[entry] * vector[X.indices[entry], 0]
@@ -205,7 +206,7 @@ class Compressed(NamedTuple):
         n_scores = _u(coef.shape[1])
         if n_scores == 1:
             for i in range(start, stop):
-                scores[0, i - start] += _sparse_dot(X, i, coef)
+                scores[0, i - start] += sparse_dot(X, i, coef, _LEAD)
             return
         for i in range(start, stop):
             for k in range(n_scores):

@@ -8,15 +8,19 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Penalty, Point
 from fastlogreg.solvers.driver import descend
+from fastlogreg.solvers.dual import solve_dual
+from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.proximal import pressure, strongest
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
+from fastlogreg.solvers.small import solve_small
 from fastlogreg.sources import MemorySource
 
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
 _SAMPLE_STEPS = 40
 _WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
 _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
+_CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
 _FIRST_COLUMNS = 30  # of dense data; in sparse data the first few would hold most of the entries
 _GROWTH = 3  # a working set is at most this many times the columns in use
@@ -100,9 +104,10 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             result = descend(objective, point, replace(goal, max_iter=left))
             return replace(result, history=history + result.history[1:])
         at = objective.positions(columns)
-        start = narrow.penalised(point.params[at], point.loss, point.loss_gradient[at])
         part = replace(goal, max_iter=left, rough=max(goal.rough, _ROUGH_GAP * rough), polish=False)
-        result = descend(narrow, start, part)
+        result = solve_small(narrow, point.params[at], part) or descend(
+            narrow, narrow.penalised(point.params[at], point.loss, point.loss_gradient[at]), part
+        )
         history += result.history[1:]
         if result.n_iter:
             params = np.zeros(objective.size)
@@ -137,8 +142,17 @@ def minimise(
         shifts = by_class.mean(axis=1, keepdims=True)  # steps never change these
         if (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any():
             start = (by_class - shifts).ravel()
-    if start is None or not (point := objective.evaluate(start)).value <= null_value:
-        point = _sample_start(objective, null, null_value)
+    if small := solve_small(objective, null if start is None else start, goal):
+        return small
+    warm = None if start is None else objective.evaluate(start)
+    close = warm and ridge_bound(objective, warm) < _CLOSE * goal.allowed(warm.value)
+    if not close and (found := solve_dual(objective, goal)):
+        warm, gap = found
+        if gap <= goal.allowed(warm.value):
+            return Result(warm.params, [null_value, warm.value], True, gap)
+    point = (
+        warm if warm and warm.value <= null_value else _sample_start(objective, null, null_value)
+    )
     if objective.has_l1 and objective.source.n_features >= _WIDE:
         return _working_sets(objective, point, goal)
     return descend(objective, point, goal)

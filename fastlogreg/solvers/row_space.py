@@ -16,17 +16,17 @@ _MAX_ROWS = 400  # beyond this, the factoring costs more than the iterations tha
 def in_row_space(objective: Objective) -> tuple[Objective, Callable[[Array], Array]] | None:
     """The same problem with a column for each row, and the map back; None where it does not pay."""
     source, ridge = objective.source, objective.penalty.ridge
-    n_rows, free = source.n_rows, ridge == 0
+    n_rows = source.n_rows
     if (
         not isinstance(source, MemorySource)
         or source.sparse
         or objective.has_l1
         or n_rows > _MAX_ROWS
         or source.n_entries > _MAX_VALUES
-        or source.n_features < 2 * (n_rows + free.sum())
+        or source.n_features < 2 * (n_rows + ridge.size - np.count_nonzero(ridge))
     ):
         return None
-    centred = source.matrix.dense(np.arange(n_rows))
+    centred, free = source.matrix.dense(np.arange(n_rows)), ridge == 0
     centred -= objective.centre
     sizes = np.einsum("ij,ij->j", centred, centred)
     if not np.isfinite(sizes).all():

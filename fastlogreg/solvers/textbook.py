@@ -12,7 +12,7 @@ import scipy.optimize
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.limits import require_memory
-from fastlogreg.losses import Loss, Quadratic
+from fastlogreg.losses import Loss, Ordinal, Quadratic
 from fastlogreg.objective import Objective, Penalty
 from fastlogreg.solvers.auto import minimise, null_model
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
@@ -76,8 +76,9 @@ def safe_rate(objective: Objective) -> float:
         _, coef, slope = source.evaluate(Quadratic(), vector[:-1, None].copy(), vector[-1:].copy())
         vector = np.append(coef, slope * objective.fit_intercept)
     steepest = float(np.linalg.norm(vector)) * (0.25 if type(loss) is Loss else 0.5)
-    if rowless := loss.rowless(objective.null[0][objective.n_coef :], source.totals):
-        steepest += 2 * np.abs(rowless[2]).sum(axis=1).max()
+    if isinstance(loss, Ordinal):
+        between = loss.rowless(loss.null(source.totals)[0], source.totals)[2]
+        steepest += 2 * np.abs(between).sum(axis=1).max()
     return float(source.totals.sum() / (steepest + objective.penalty.ridge.max() + 1e-300))
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,13 @@ class Matrix(ABC):
     def first_nonfinite(self) -> tuple[int, int, float] | None:
         """The row, column and value of a NaN or an infinity."""
 
+    @cached_property
+    def every_column(self) -> Array:
+        return np.arange(self.shape[1])
+
     def used_columns(self, rows: Array) -> Array:
         """The columns in which these rows may be other than zero."""
-        return np.arange(self.shape[1])
+        return self.every_column
 
     def for_kernel(self, coef: Array) -> Array:
         """(features, scores) in the layout that this storage's kernels take."""
@@ -74,16 +79,14 @@ class Matrix(ABC):
         return np.empty((n_blocks, n_scores + WORK_ROWS, tile))
 
     def places(self, columns: Array) -> Array:
-        """For each column, its place among `columns`, or -1."""
-        places = np.full(self.shape[1], -1, np.int32)
-        places[columns] = np.arange(columns.size)
-        return places
+        """For each column, its place among `columns`, or -1. Dense storage has no use for it."""
+        return columns
 
     def dense(
         self, rows: Array, columns: Array | None = None, threads: int = 1, dtype: Any = np.float64
     ) -> Array:
         """X[rows][:, columns] as a new array. `columns` ascend."""
-        columns = np.arange(self.shape[1]) if columns is None else columns
+        columns = self.every_column if columns is None else columns
         out = np.empty((rows.size, columns.size), dtype)
         n_blocks = self.n_blocks(threads, 8 * out.size)
         gram.take_rows(n_blocks, self.view, rows, columns, self.places(columns), out)

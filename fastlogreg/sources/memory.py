@@ -71,12 +71,15 @@ class MemorySource(Source):
         self.predict(SCORE, np.zeros((self.n_features, 1)), np.zeros(1))
         self.known_finite = True
 
+    def n_sums(self, work: int, size: int) -> int:
+        """Blocks to use where each has `size` sums of its own, which its rows must repay."""
+        return self.matrix.n_blocks(min(self.threads, 1 + work // (8 * size + 1)), work)
+
     def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
         self.tally.passes += 1
         matrix = self.matrix
         work, laid_out = matrix.work(loss.n_scores), matrix.for_kernel(coef)
-        # Each block has a gradient of its own to clear and add, which its rows must repay.
-        n_blocks = matrix.n_blocks(min(self.threads, 1 + work // (8 * coef.size + 1)), work)
+        n_blocks = self.n_sums(work, coef.size)
         scratch = matrix.scratch(n_blocks, loss.n_scores)
         gradients = np.zeros((n_blocks, *laid_out.shape))
         totals = np.zeros((n_blocks, intercept.size + 16))  # no two blocks in one cache line

@@ -6,12 +6,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg.kernels import lasso, storage
-from fastlogreg.kernels.jit import Array, frozen
+from fastlogreg.kernels.jit import UNSIGNED, Array, frozen
 from fastlogreg.sources.matrix import Matrix
+
+_FEW_COLUMNS = 1000  # so few are quicker taken whole than searched
 
 
 def _unsigned(indices: Array) -> Array:
-    return indices.view(f"u{indices.itemsize}")
+    return indices.view(UNSIGNED[indices.itemsize])
 
 
 def _malformed(X: Any, fault: str) -> ValueError:
@@ -21,7 +23,8 @@ def _malformed(X: Any, fault: str) -> ValueError:
 def _check_indices(X: Any, indices: Array, limit: int) -> None:
     whole = indices.dtype.kind in "iu" and indices.dtype.isnative
     # As unsigned, a negative index is above the greatest that its own type can hold.
-    if not whole or _unsigned(indices).max(initial=0) > min(limit - 1, np.iinfo(indices.dtype).max):
+    beyond = 1 << 8 * indices.itemsize - (indices.dtype.kind == "i")
+    if not whole or (indices.size and _unsigned(indices).max() >= min(limit, beyond)):
         raise _malformed(X, f"it has an index that is not a whole number from 0 to {limit - 1}")
 
 
@@ -89,7 +92,7 @@ class Compressed(Matrix):
         return Compressed(part.data, indices, indptr, self.shape[1])
 
     def columns(self, index: Array, threads: int) -> Matrix | None:
-        places, n_blocks = self.places(index), self.n_blocks(threads, self.work())
+        places, n_blocks = self.places(index).astype(np.int32), self.n_blocks(threads, self.work())
         indptr = np.zeros(self.shape[0] + 1, self._arrays[2].dtype)
         lasso.count_kept(n_blocks, self.view, places, indptr[1:])
         size = int(np.cumsum(indptr, out=indptr)[-1])
@@ -99,7 +102,16 @@ class Compressed(Matrix):
         lasso.copy_kept(n_blocks, self.view, places, indptr, data, indices)
         return Compressed(data, indices, indptr, index.size)
 
+    def places(self, columns: Array) -> Array:
+        if columns is self.every_column:
+            return columns
+        places = np.full(self.shape[1], -1)
+        places[columns] = np.arange(columns.size)
+        return places
+
     def used_columns(self, rows: Array) -> Array:
+        if self.shape[1] <= _FEW_COLUMNS:
+            return self.every_column
         _, indices, indptr = self._arrays
         used = [indices[indptr[row] : indptr[row + 1]] for row in rows]
         return np.unique(np.concatenate(used)).astype(np.intp)

@@ -1,0 +1,213 @@
+"""Newton's method, whole, for problems so small that Python would take most of the time.
+
+X is held centred and column by column, with a last column of ones if there are intercepts. The
+parameters are flat, as (columns, scores).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastlogreg.kernels.jit import Array, inner, kernel, signed
+from fastlogreg.kernels.lasso import cholesky, pivot, sweep
+from fastlogreg.kernels.losses import WEIGHT, residuals
+from fastlogreg.kernels.passes import fill
+from fastlogreg.kernels.products import combine, dots
+from fastlogreg.kernels.raw import array_at
+
+_SETTLED = 1e-6  # in score: after a step this short, the error is its square
+_TINY = 1e-250  # a curvature below this may have underflowed
+_SAFE = 0.5  # in score: curvature changes so little over such a step that F must fall
+_WEAK_PIVOT = 1e-9  # below this, rounding may hide a direction
+_FAR = 1e7  # in score: a centre that adds this much leaves an intercept too few digits
+_SHORTEST, _LONGEST = 1e-3, 8  # of a Newton step
+_TAIL = 1.2  # on a pure exponential, a step gains 1.26 times what it predicts
+PANEL = 12  # rows of a Gram matrix's upper triangle that are formed at a time
+_SWEEPS = 3  # of coordinate descent, which finds most of the support for the active set
+VECTORS = 9  # of one value a parameter, as scratch space
+_u = np.uintp
+
+
+@inner
+def _add_scores(Z: Array, params: Array, scores: Array) -> None:
+    by_column = array_at(signed(params.ctypes.data), (len(Z), len(scores)), params)
+    combine(by_column.T, Z, scores, signed(Z.ctypes.data), 0)
+
+
+@inner
+def _products(left: Array, Z: Array, first: int, out: Array) -> None:
+    """out[: len(left), first:] = left @ Z[first:].T"""
+    for row in range(len(left)):
+        for j in range(_u(len(Z))):
+            out[row, j] = 0.0
+    dots(left, Z[first:], out[: len(left), first : len(Z)], signed(Z.ctypes.data), 0)
+
+
+@inner
+def _value(
+    loss: Any, labels: Array, ridge: Array, l1: Array, params: Array, step: Array, length: float,
+    by_row: Array, work: Array, spare: Array,
+) -> float:  # fmt: skip
+    """F part of the way along a step. by_row is the scores, their moves, and room for residuals."""
+    n_scores = by_row.shape[1]
+    for k in range(n_scores):
+        spare[k] = 0.0
+        for i in range(_u(labels.size)):
+            by_row[2, k, i] = by_row[0, k, i] + length * by_row[1, k, i]
+    here = signed(work.ctypes.data)
+    value = residuals(loss, by_row[2], spare[:n_scores], labels, work, spare[n_scores:], here)
+    for j in range(params.size):
+        moved = params[j] + length * step[j]
+        value += 0.5 * ridge[j] * moved * moved + l1[j] * abs(moved)
+    return value
+
+
+@inner
+def _form_hessian(
+    Z: Array, pulls: Array, weights: Array, coupled: bool, curvature: Array, scaled: Array,
+    gram: Array, hessian: Array,
+) -> None:  # fmt: skip
+    """The loss's Hessian, from its residuals: a weight times a probability, less 1 if true."""
+    n_scores, width = len(pulls), len(Z)
+    for k in range(n_scores):
+        for other in range(0 if coupled else k, k + 1):
+            for i in range(_u(weights.size)):
+                weight, one, two = weights[i], pulls[k, i], pulls[other, i]
+                own = abs(one) * (weight - abs(one))
+                shared = (one + weight if one < 0 else one) * (two + weight if two < 0 else two)
+                curvature[i] = (own if k == other else -shared) / (weight + 1e-300)
+            for first in range(0, width, PANEL):
+                height = min(PANEL, width - first)
+                for row in range(height):
+                    for i in range(_u(weights.size)):
+                        scaled[row, i] = Z[first + row, i] * curvature[i]
+                _products(scaled[:height], Z, first, gram)
+                for row in range(height):
+                    for j in range(first + row, width):
+                        a, b = _u((first + row) * n_scores), _u(j * n_scores)
+                        hessian[a + _u(k), b + _u(other)] = gram[row, j]
+                        hessian[a + _u(other), b + _u(k)] = gram[row, j]
+                        hessian[b + _u(k), a + _u(other)] = gram[row, j]
+                        hessian[b + _u(other), a + _u(k)] = gram[row, j]
+    # Shifting all softmax classes alike changes no loss, and no step does it: any curvature serves.
+    for first in range(0, len(hessian) if coupled else 0, n_scores):
+        mean = 0.0
+        for k in range(first, first + n_scores):
+            mean += hessian[k, k] / n_scores**2
+        for k in range(first, first + n_scores):
+            for other in range(first, first + n_scores):
+                hessian[k, other] += mean
+
+
+@inner
+def _find_step(
+    ridge: Array, l1: Array, params: Array, vectors: Array, squares: Array, order: Array
+) -> tuple[float, float]:
+    """From the gradient in vectors[0] to the step in vectors[1]: its gain, and the least pivot."""
+    gradient, step, scale, target, slope = (
+        vectors[0],
+        vectors[1],
+        vectors[2],
+        vectors[3],
+        vectors[4],
+    )
+    strength, signs, hessian, factor = vectors[5], vectors[6], squares[0], squares[1]
+    size, used, n_sweeps = params.size, 0, 0
+    for j in range(size):
+        diagonal = hessian[j, j] + ridge[j] + _TINY * (l1[j] > 0)
+        scale[j] = 1 / math.sqrt(diagonal) if diagonal >= _TINY else np.nan
+        target[j], slope[j] = params[j] / scale[j], gradient[j] * scale[j]
+        strength[j], n_sweeps = l1[j] * scale[j], _SWEEPS if l1[j] > 0 else n_sweeps
+    for j in range(size):
+        for other in range(_u(size)):
+            hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
+        hessian[j, j] = 1.0
+    sweep(hessian, strength, target, slope, n_sweeps, 0.0)
+    for j in range(size):
+        signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
+        order[used] = j
+        used += signs[j] != 0
+    least = cholesky(hessian, order, used, factor)
+    if not pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
+        least = 0.0
+    gain = 0.0
+    for j in range(size):
+        step[j] = target[j] * scale[j] - params[j]
+        gain -= (gradient[j] + slope[j] / scale[j]) * step[j] / 2
+        gain -= l1[j] * (abs(params[j] + step[j]) - abs(params[j]))
+    return gain, least
+
+
+@kernel
+def newton(
+    X: Array, centre: Array, loss: Any, coupled: bool, labels: Array, weights: Array, offset: Array,
+    ridge: Array, l1: Array, rough: float, params: Array, history: Array,
+    Z: Array, by_row: Array, work: Array, gram: Array, vectors: Array, squares: Array, order: Array,
+) -> int:  # fmt: skip
+    """Minimise in place, noting F in `history`. Returns the iterations, or -1 if in any doubt.
+
+    It stops once a step gains under `rough` of F, or else at a step that moves no row's score.
+    The second proves that the optimum exists, and has been reached.
+    """
+    (n_rows, n_columns), n_scores = X.shape, by_row.shape[1]
+    work, scaled = work[:-PANEL], work[-PANEL:]
+    gradient, step, spare = (
+        vectors[0],
+        vectors[1],
+        array_at(signed(vectors[7].ctypes.data), (2 * n_scores,), vectors),
+    )
+    for j in range(len(Z)):
+        for i in range(_u(n_rows)):
+            Z[j, i] = X[i, j] - centre[j] if j < n_columns else 1.0
+    fill(work[WEIGHT], weights, 0, n_rows, 1.0)
+    for k in range(n_scores):
+        fill(by_row[0, k], offset, 0, n_rows, 0.0)
+    _add_scores(Z, params, by_row[0])
+    value = _value(loss, labels, ridge, l1, params, step, 0.0, by_row, work, spare)
+    for iteration in range(history.size - 1):
+        history[iteration] = value
+        _products(by_row[2], Z, 0, gram)
+        for j in range(params.size):
+            gradient[j] = gram[j % n_scores, j // n_scores] + ridge[j] * params[j]
+        _form_hessian(Z, by_row[2], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
+        gain, least = _find_step(ridge, l1, params, vectors, squares, order)
+        if not abs(gain) + value < np.inf:
+            return -1
+        for k in range(n_scores):
+            fill(by_row[1, k], offset[:0], 0, n_rows, 0.0)
+        _add_scores(Z, step, by_row[1])
+        moving = unsettled = unsafe = False
+        for k in range(n_scores):
+            for i in range(_u(n_rows)):
+                move = abs(by_row[1, k, i]) if work[WEIGHT, i] > 0 else 0.0
+                moving |= move > _SETTLED**2
+                unsettled, unsafe = unsettled | (move > _SETTLED), unsafe | (move > _SAFE)
+        if not unsettled or 0 < gain < rough * value:
+            far, last = 0.0, not unsettled and (moving or gain > 1e-20 * value)
+            for j in range(params.size):
+                params[j] += step[j] if last else 0.0
+                far += abs(params[j] * centre[j // n_scores]) if j < n_columns * n_scores else 0.0
+            history[iteration + 1] = value - max(gain, 0.0)
+            return iteration + last if least > _WEAK_PIVOT and far < _FAR else -1
+        # On a loss's exponential tail a step gains more than it predicts: try a longer one.
+        length, best, lowest = 1.0, 0.0, value
+        while length > _SHORTEST:
+            trial = _value(loss, labels, ridge, l1, params, step, length, by_row, work, spare)
+            if length == best or not unsafe:
+                break
+            if trial < min(lowest, value - 0.1 * min(length, 1.0) * gain):
+                if not (1 <= length < _LONGEST and value - trial > _TAIL * gain):
+                    break
+                length, best, lowest = 2 * length, length, trial
+            else:
+                length = best if best else length / 2
+        if length <= _SHORTEST:
+            return -1
+        value = trial
+        for j in range(params.size):
+            params[j] += length * step[j]
+        for k in range(n_scores):
+            for i in range(_u(n_rows)):
+                by_row[0, k, i] += length * by_row[1, k, i]
+    return -1
