@@ -8,9 +8,10 @@ import numpy as np
 from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
-from fastlogreg.labels import as_vector, check_classes, encode
+from fastlogreg.labels import Labels, as_vector, check_classes, encode
 from fastlogreg.sources import MemorySource, Source, as_matrix
 from fastlogreg.sources.convert import check_length, per_row
+from fastlogreg.sources.matrix import Matrix
 
 # Takes the sorted classes and y, and gives the classes' positions in the order to use.
 Arrange = Callable[[Array, Any], Array]
@@ -56,6 +57,16 @@ def kept_classes(classes: Array, totals: Array, order: Array) -> tuple[Array, Ar
     return kept, places
 
 
+def labelled_rows(X: Any, y: Any) -> tuple[Matrix, Any, Labels]:
+    """X as a matrix, y as a vector, and y encoded, once y is known to hold a class for each row."""
+    matrix, y = as_matrix(X), as_vector(y)
+    n_rows = matrix.shape[0]
+    check_length("y", (len(y),), n_rows)
+    labels = encode(y)
+    check_classes(labels.classes, n_rows)
+    return matrix, y, labels
+
+
 def training_data(
     X: Any,
     y: Any,
@@ -70,11 +81,8 @@ def training_data(
         from fastlogreg.estimators import lazy_dask
 
         return lazy_dask.training_data(X, y, sample_weight, offset, class_weight, n_jobs, arrange)
-    matrix, y = as_matrix(X), as_vector(y)
+    matrix, y, (classes, index, totals) = labelled_rows(X, y)
     n_rows = matrix.shape[0]
-    check_length("y", (len(y),), n_rows)
-    classes, index, totals = encode(y)
-    check_classes(classes, n_rows)
     weights = ABSENT
     if sample_weight is not None:
         weights = per_row("sample_weight", sample_weight, n_rows, signed=False)

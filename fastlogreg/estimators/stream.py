@@ -7,14 +7,14 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.data import class_multipliers, kept_classes
+from fastlogreg.estimators.data import class_multipliers, kept_classes, labelled_rows
 from fastlogreg.estimators.options import inverse_strength, strength
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
-from fastlogreg.labels import as_vector, check_classes, encode
+from fastlogreg.labels import as_vector, encode
 from fastlogreg.solvers.textbook import safe_rate, sgd_epoch
-from fastlogreg.sources import MemorySource, as_matrix
-from fastlogreg.sources.convert import check_length, per_row
+from fastlogreg.sources import MemorySource
+from fastlogreg.sources.convert import per_row
 
 _STEADY_ROWS = 3_000  # after this many rows, the rate falls as one over their square root
 
@@ -35,11 +35,8 @@ def _classes(model: Any, classes: Any) -> Array:
 def _chunk(
     model: Any, X: Any, y: Any, classes: Array, sample_weight: Any, offset: Any
 ) -> MemorySource:
-    matrix, y = as_matrix(X), as_vector(y)
+    matrix, _, (seen, index, _) = labelled_rows(X, y)
     n_rows = matrix.shape[0]
-    check_length("y", (len(y),), n_rows)
-    seen, index, _ = encode(y)
-    check_classes(seen, n_rows)
     places = pd.Index(classes).get_indexer(seen).astype(np.int32)
     if places.min() < 0:
         raise ValueError(f"y has labels that are not in classes: {seen[places < 0]}.")
