@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 from textwrap import dedent
 
@@ -47,6 +48,17 @@ def python(script, cwd=None, **environment):
     return done
 
 
+def tbb_wheel_on_loader_path():
+    """The wheel puts libtbb in the environment's lib folder, where the loader does not look."""
+    try:
+        files = metadata.files("tbb") or []
+    except metadata.PackageNotFoundError:
+        return {}
+    folders = [str(file.locate().parent) for file in files if file.name == "libtbb.so.12"]
+    path = os.pathsep.join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
+    return {"LD_LIBRARY_PATH": path} if folders else {}
+
+
 @posix
 @pytest.mark.parametrize("layer", ["workqueue", "omp", "tbb"])
 def test_threads_and_forks_under_each_layer(layer):
@@ -67,8 +79,9 @@ def test_threads_and_forks_under_each_layer(layer):
         assert (fit() == alone).all()
         print(numba.threading_layer())
     """
-    used = python(FIT + dedent(script), NUMBA_THREADING_LAYER=layer).stdout.strip()
-    if used == "absent":
+    wheel = tbb_wheel_on_loader_path() if layer == "tbb" else {}
+    used = python(FIT + dedent(script), NUMBA_THREADING_LAYER=layer, **wheel).stdout.strip()
+    if used == "absent" and not wheel:
         pytest.skip(f"{layer} is not installed")
     assert used == layer
 
