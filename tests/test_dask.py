@@ -14,6 +14,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info
 
@@ -214,11 +215,54 @@ def test_firth():
     pd.testing.assert_frame_equal(*tables, rtol=1e-5)
 
 
-def test_clustered_errors_are_refused():
+@pytest.mark.parametrize("given", ["same", "shifted", "other", "memory", "series"])
+def test_clustered_errors_match_statsmodels(anywhere, given):
     X, y = Synthetic(6000, 3)()
+    codes = np.arange(6000) // 70 % 50  # clusters span chunks, and no chunk has them all
+    names = np.char.add("clinic ", codes.astype(str))
+    groups = {
+        "same": chunked(codes, known=False),
+        "shifted": chunked(names, UNEVEN[::-1], known=False),
+        "other": chunked(codes, (0, 4000, 1, 1999)),
+        "memory": names.tolist(),
+        "series": dd.from_pandas(pd.Series(names), npartitions=4).astype("category"),
+    }[given]
+    theirs = sm.Logit(y, sm.add_constant(X, prepend=False)).fit(
+        disp=False, cov_type="cluster", cov_kwds={"groups": codes}
+    )
     model = LogisticRegression(C=np.inf).fit(X, y)
-    with pytest.raises(ValueError, match="cov='cluster' needs data in memory"):
-        model.summary(chunked(X), y, cov="cluster", groups=chunked(np.arange(6000) // 50))
+    for rows in [(chunked(X, known=False), chunked(y, known=False)), (X, y)]:
+        found = model.summary(*rows, cov="cluster", groups=groups).table.std_err
+        np.testing.assert_allclose(found * np.sqrt(5999 / 5996), theirs.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["", "Ordinal"])
+def test_clustered_errors_with_weights_over_many_chunks(family):
+    X, y = Synthetic(6000, 3, 3, raw=True, ordered=bool(family))()
+    order = np.argsort(y, kind="stable")
+    X, y, rng = X[order], y[order], np.random.default_rng(0)
+    groups = rng.integers(0, 30, 6000)
+    weights = rng.integers(0, 3, 6000) * (groups > 4)  # five clusters have no weight
+    weights[300:450] = 0  # nor has a whole chunk
+    model = getattr(fastlogreg, f"{family}LogisticRegression")(C=np.inf, class_weight="balanced")
+    expected = model.fit(X, y, weights).summary(X, y, weights, cov="cluster", groups=groups)
+    found = model.summary(da.from_array(X, (150, 3)), y, weights, cov="cluster", groups=groups)
+    pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-6)
+
+
+def test_unusable_groups_are_refused():
+    X, y = Synthetic(6000, 3)()
+    model, codes = LogisticRegression(C=np.inf).fit(X, y), np.arange(6000) // 50
+    for groups, message in [
+        (chunked(np.where(np.arange(6000) == 4321, np.nan, codes)), "missing value at row 4321"),
+        ([*["a", "b"] * 2999, "c", np.nan], "missing value at row 5999"),
+        (chunked(codes[1:], (5999,), known=False), "inconsistent"),
+        (7, "inconsistent"),
+        (chunked(X), "one column"),
+        (chunked(0 * codes), "2 groups"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.summary(chunked(X), y, cov="cluster", groups=groups)
 
 
 @pytest.mark.parametrize("width", [4, 120])

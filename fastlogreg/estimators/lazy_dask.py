@@ -1,4 +1,4 @@
-"""What the estimators do with Dask collections: read them for a fit, predict and score."""
+"""What the estimators do with Dask collections: read them for a fit or summary, predict, score."""
 
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
 from fastlogreg.sources.convert import per_row
 from fastlogreg.sources.dask import Coding, DaskSource, Scan, scan
-from fastlogreg.sources.dask_chunks import Chunks
+from fastlogreg.sources.dask_chunks import Chunks, Job
 
 
 def training_data(
@@ -44,9 +44,36 @@ def training_data(
     return Data(source, classes[kept])
 
 
-def _labelled(X: Any, y: Any, sample_weight: Any, offset: Any, n_jobs: int | None) -> Chunks:
+def _labelled(
+    X: Any, y: Any, sample_weight: Any, offset: Any, n_jobs: int | None, **others: Any
+) -> Chunks:
     y = y if hasattr(y, "__dask_graph__") else as_vector(y)
-    return Chunks(X, {"y": y, "sample_weight": sample_weight, "offset": offset}, n_jobs)
+    return Chunks(X, {"y": y, "sample_weight": sample_weight, "offset": offset} | others, n_jobs)
+
+
+def _n_rows(X: Any, *others: Any) -> int:
+    return int(X.shape[0])
+
+
+def _run_grouped(coding: Coding, job: Job, arguments: tuple, n_rows: int, *blocks: Any) -> Any:
+    *rest, groups = blocks
+    return coding.run(job, (groups, *arguments), n_rows, *rest)
+
+
+def grouped(
+    source: Any, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any, n_jobs: int | None
+) -> Job:
+    """The `gather` of the source made from these inputs, whose jobs also get their rows' groups."""
+    if groups.ndim != 1:
+        raise ValueError(f"groups must be one column; this one has {groups.ndim} dimensions.")
+    chunks = _labelled(X, y, sample_weight, offset, n_jobs, groups=groups)
+    sizes = chunks.scan(lambda at: _n_rows)  # a scan cuts the groups at X's boundaries
+
+    def gather(job: Job, *arguments: Any, merge: Any) -> Any:
+        run = partial(_run_grouped, source._coding, job, arguments)
+        return chunks.reduce({at: partial(run, n_rows) for at, n_rows in sizes.items()}, merge)
+
+    return gather
 
 
 def _label_type(scans: dict[int, Scan]) -> Any:

@@ -10,16 +10,33 @@ from sklearn.utils.validation import validate_data
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
 from fastlogreg.estimators.data import Data, training_data
-from fastlogreg.estimators.lazy import header
+from fastlogreg.estimators.lazy import header, is_dask
 from fastlogreg.estimators.options import check_options, inverse_strength, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.objective import Objective
 from fastlogreg.sources import Source
+from fastlogreg.sources.convert import check_length
 
 if TYPE_CHECKING:
+    from fastlogreg.inference.covariance import Grouped
     from fastlogreg.inference.summary import Request
     from fastlogreg.inference.table import Summary
+
+
+def _grouped(
+    source: Source, X: Any, y: Any, weights: Any, offset: Any, groups: Any, n_jobs: int | None
+) -> "Grouped":
+    """The source's `gather`, for jobs that also take the groups of their rows."""
+    if not (is_dask(X) and is_dask(groups)):
+        groups = groups.compute() if is_dask(groups) else groups
+        check_length("groups", np.shape(groups), source.n_rows)
+        groups = pd.Series(groups)  # NumPy would turn a NaN among text into "nan"
+    if is_dask(X):
+        from fastlogreg.estimators import lazy_dask
+
+        return lazy_dask.grouped(source, X, y, weights, offset, groups, n_jobs)
+    return lambda job, *arguments, merge: source.gather(job, groups, *arguments, merge=merge)
 
 
 class SummaryMixin(LinearClassifier):
@@ -60,6 +77,8 @@ class SummaryMixin(LinearClassifier):
                 "Model-based standard errors do not hold after class_weight. "
                 "Ask for robust ones, such as cov='HC0'."
             )
+        if groups is not None:
+            groups = _grouped(source, X, y, sample_weight, offset, groups, self.n_jobs)
         names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(source.n_features)])
         request = summary.Request(
             objective, params, self.get_params()["tol"], list(names), self.classes_.tolist(),

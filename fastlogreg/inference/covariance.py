@@ -1,7 +1,7 @@
 """Sandwich covariances. A row of weight w counts as w rows, all in the same cluster."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.limits import require_memory
 from fastlogreg.losses import Loss, Ordinal
-from fastlogreg.sources import MemorySource, Source
+from fastlogreg.sources import MemorySource
 from fastlogreg.sources.base import Frame
 from fastlogreg.sources.convert import check_length
 
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
 _LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 - h, by which a squared residual is divided
+
+# As `Source.gather`, but it runs job(part, groups, *arguments) with the groups of the part's rows.
+Grouped = Callable[..., Any]
 
 
 def check_kind(kind: Any, loss: Loss, groups: Any) -> None:
@@ -35,18 +38,11 @@ def check_kind(kind: Any, loss: Loss, groups: Any) -> None:
         raise ValueError("cov='cluster' and groups go together: give both, or neither.")
 
 
-def number_groups(groups: Any, source: Source) -> tuple[Array, int]:
-    """A code for each row, and the number of clusters that have weight."""
-    if not isinstance(source, MemorySource):
-        raise ValueError("cov='cluster' needs data in memory. Use 'HC0' or 'HC1', or compute X.")
-    check_length("groups", np.shape(groups), source.n_rows)
-    codes = pd.factorize(pd.Series(groups))[0]
-    if codes.min() < 0:
-        raise ValueError(f"groups has a missing value at row {codes.argmin()}. Drop that row.")
-    count = np.count_nonzero(np.bincount(codes, source.weights if source.weights.size else None))
-    if count < 2:
-        raise ValueError("cov='cluster' needs at least 2 groups, and is reliable from about 40.")
-    return codes, int(count)
+class _Clusters(NamedTuple):
+    """The labels of the clusters that have weight in some rows, and their summed gradients."""
+
+    labels: pd.Index
+    sums: Array
 
 
 class _Rows:
@@ -95,25 +91,47 @@ def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> 
     return meat
 
 
-def _by_cluster(part: MemorySource, each: _Rows, codes: Array) -> Array:
-    shape = int(codes.max()) + 1, int(each.used.sum())
-    require_memory(8 * shape[0] * shape[1], f"Summing {shape[0]:,} clusters", "Use cov='HC1'.")
-    sums = np.zeros(shape)
+def _zero_sums(n_clusters: int, width: int) -> Array:
+    require_memory(8 * n_clusters * width, f"Summing {n_clusters:,} clusters", "Use cov='HC1'.")
+    return np.zeros((n_clusters, width))
+
+
+def _by_cluster(part: MemorySource, groups: Any, each: _Rows) -> _Clusters:
+    check_length("groups", np.shape(groups), part.n_rows)
+    codes, labels = pd.factorize(pd.Series(groups))
+    if codes.min() < 0:
+        raise ValueError(f"groups has a missing value at row {codes.argmin()}. Drop that row.")
+    sums = _zero_sums(len(labels), int(each.used.sum()))
     for rows, _, _, gradients in each.slabs(part):
         present, places = np.unique(codes[rows], return_inverse=True)
         member = sp.csr_array((margins.weights_of(part, rows), (places, np.arange(places.size))))
         sums[present] += member @ gradients
-    return sums.T @ sums
+    kept = np.bincount(codes, part.weights if part.weights.size else None) > 0
+    return _Clusters(labels, sums) if kept.all() else _Clusters(labels[kept], sums[kept])
+
+
+def _add_clusters(one: _Clusters, other: _Clusters) -> _Clusters:
+    """A cluster may have rows in both."""
+    codes, labels = pd.factorize(one.labels.append(other.labels))
+    sums = _zero_sums(len(labels), one.sums.shape[1])
+    sums[codes[: len(one.sums)]] = one.sums
+    sums[codes[len(one.sums) :]] += other.sums
+    return _Clusters(labels, sums)
 
 
 def sandwich(
-    optimum: Optimum, kind: str, n_rows: float, multipliers: Array, groups: tuple[Array, int] | None
+    optimum: Optimum, kind: str, n_rows: float, multipliers: Array, groups: Grouped | None
 ) -> Array:
     """The robust covariance. `multipliers` are the classes' weights, which repeat no row."""
     basis, root = optimum.basis, optimum.root
     source, each = basis.objective.source, _Rows(basis, optimum.params, multipliers)
     if groups is not None:
-        meat = source.gather(_by_cluster, each, groups[0]) * (groups[1] / (groups[1] - 1))
+        sums = groups(_by_cluster, each, merge=_add_clusters).sums
+        if len(sums) < 2:
+            raise ValueError(
+                "cov='cluster' needs at least 2 groups, and is reliable from about 40."
+            )
+        meat = sums.T @ sums * (len(sums) / (len(sums) - 1))
     else:
         power = _LEVERAGE_POWER.get(kind, 0)
         meat = source.gather(_by_row, each, power, basis.row_root(root) if power else None)

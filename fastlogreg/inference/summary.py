@@ -27,7 +27,7 @@ class Request(NamedTuple):
     classes: list[Any]
     multipliers: Array | None  # the classes' weights, if the fit has them
     cov: str
-    groups: Any
+    groups: covariance.Grouped | None
     level: float
 
     @property
@@ -97,7 +97,6 @@ def wald(request: Request) -> Summary:
     """The summary of a maximum-likelihood fit."""
     objective, source = request.objective, request.objective.source
     require_room(objective, "A summary")
-    groups = None if request.groups is None else covariance.number_groups(request.groups, source)
     null = null_model(objective)[1]
     optimum = polish(objective, request.params, null, request.tol)
     basis, terms = optimum.basis, Terms(objective, request.features, request.classes)
@@ -108,7 +107,9 @@ def wald(request: Request) -> Summary:
         multipliers = (
             np.ones(source.totals.size) if request.multipliers is None else request.multipliers
         )
-        robust = covariance.sandwich(optimum, request.cov, request.n_obs, multipliers, groups)
+        robust = covariance.sandwich(
+            optimum, request.cov, request.n_obs, multipliers, request.groups
+        )
         variance = np.sum((loadings @ robust) * loadings, axis=1)
     collinear = terms.marked(*basis.collinear())
     separated = terms.moved_by(basis, optimum.unbounded)
