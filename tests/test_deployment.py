@@ -80,10 +80,10 @@ def test_threads_and_forks_under_each_layer(layer):
         print(numba.threading_layer())
     """
     wheel = tbb_wheel_on_loader_path() if layer == "tbb" else {}
-    used = python(FIT + dedent(script), NUMBA_THREADING_LAYER=layer, **wheel).stdout.strip()
-    if used == "absent" and not wheel:
+    lines = python(FIT + dedent(script), NUMBA_THREADING_LAYER=layer, **wheel).stdout.splitlines()
+    if "absent" in lines and not wheel:
         pytest.skip(f"{layer} is not installed")
-    assert used == layer
+    assert layer in lines  # under tbb, Numba may also print that it could not join its threads
 
 
 def test_worker_processes(draw):
