@@ -125,6 +125,13 @@ def test_held_out_rows_teach_the_model_nothing(table, tmp_path):
     np.testing.assert_array_equal(second.model.estimator.coef_, first.model.estimator.coef_)
 
 
+def test_a_file_of_no_bytes_is_skipped(folder, whole):
+    (folder / "part-3.csv").touch()
+    found = trained(folder, "--test-size", 0)
+    assert found["notices"].count("Skipped 'part-3.csv': empty.") == 1
+    assert_same(found, trained(whole, "--test-size", 0))
+
+
 def test_folders_named_for_a_column(table, whole, tmp_path):
     frame = dd.from_pandas(table[["age", "flag", "label"]], npartitions=2)
     frame.to_parquet(tmp_path / "hive", partition_on="label")

@@ -70,6 +70,9 @@ def find_files(source: Any) -> list[str]:
             names = sorted(map(os.path.basename, others))
             notice(f"Skipped {listing(names)}: not Parquet or CSV by name. A glob takes any file.")
         paths = [path for path in paths if path not in others]
+    if empty := {path for path in paths if not os.path.getsize(path)}:  # a partition with no rows
+        notice(f"Skipped {listing(sorted(map(os.path.basename, empty)))}: empty.")
+        paths = [path for path in paths if path not in empty]
     if not paths:
         raise ValueError(f"There is no Parquet or CSV file in {source}.")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
