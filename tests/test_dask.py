@@ -170,6 +170,15 @@ def test_frames(anywhere, tmp_path):
         model.predict(frame[list("bacd")])
 
 
+def test_y_as_a_column_warns_once():
+    X, y = Synthetic(6000, 3)()
+    for column in (chunked(y[:, None], known=False), dd.from_dask_array(chunked(y[:, None]))):
+        with pytest.warns(UserWarning, match="column-vector") as caught:
+            model = LogisticRegression().fit(chunked(X), column)
+        assert len(caught) == 1
+        assert_optimal(model, X, y)
+
+
 def test_ordinal_keeps_the_order_of_a_categorical(anywhere):
     X, y = Synthetic(6000, 4, 3, ordered=True)()
     order = np.argsort(y, kind="stable")

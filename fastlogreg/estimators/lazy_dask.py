@@ -47,7 +47,11 @@ def training_data(
 def _labelled(
     X: Any, y: Any, sample_weight: Any, offset: Any, n_jobs: int | None, **others: Any
 ) -> Chunks:
-    y = y if hasattr(y, "__dask_graph__") else as_vector(y)
+    if not hasattr(y, "__dask_graph__"):
+        y = as_vector(y)
+    elif y.ndim == 2 and y.shape[1] == 1:
+        as_vector(np.zeros((1, 1)))  # its warning comes once here, not from each chunk at each pass
+        y = getattr(y, "iloc", y)[:, 0]
     return Chunks(X, {"y": y, "sample_weight": sample_weight, "offset": offset} | others, n_jobs)
 
 
