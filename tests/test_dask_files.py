@@ -132,6 +132,12 @@ def test_a_file_of_no_bytes_is_skipped(folder, whole):
     assert_same(found, trained(whole, "--test-size", 0))
 
 
+def test_predictions_named_as_parquet_come_with_a_notice(folder, tmp_path):
+    trained(folder, "--model", model := tmp_path / "model.json")
+    assert "plain CSV" in run("predict", model, folder, "-o", tmp_path / "out.parquet").stderr
+    assert len(pd.read_csv(tmp_path / "out.parquet")) == 3000
+
+
 def test_folders_named_for_a_column(table, whole, tmp_path):
     frame = dd.from_pandas(table[["age", "flag", "label"]], npartitions=2)
     frame.to_parquet(tmp_path / "hive", partition_on="label")

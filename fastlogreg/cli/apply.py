@@ -36,11 +36,14 @@ def predict(
     from fastlogreg.cli.printing import progress
     from fastlogreg.workflow import partitions
     from fastlogreg.workflow.modelfile import load_model
+    from fastlogreg.workflow.notices import notice
     from fastlogreg.workflow.options import Reading
     from fastlogreg.workflow.output import atomic_write, check_outputs, write_csv
 
     output = None if output == "-" else output
     check_outputs([output], [model, *partitions.inputs(file)])
+    if output and output.lower().endswith((".parquet", ".parq", ".pq", ".xlsx", ".gz")):
+        notice(f"{output} will hold plain CSV, whatever its name.")
     loaded, reading = load_model(model), Reading(**given)
     if partitions.is_partitioned(file):
         tables = partitions.predict_files(loaded, file, reading, keep, progress)
