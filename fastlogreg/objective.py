@@ -198,10 +198,15 @@ class Objective:
         pull += loss_gradient
         return Point(params, value, pull, loss, loss_gradient)
 
+    @cached_property
+    def _filled(self) -> float:
+        columns, values = self.source.probe()
+        return np.count_nonzero(values != self.centre[columns]) / len(values)
+
     def frame(self, columns: Array | None = None, basis: Array | None = None) -> Frame:
         """Centred coordinates for `grams`."""
         columns = np.arange(self.source.n_features) if columns is None else columns
-        return Frame(columns, self.centre[columns], basis)
+        return Frame(columns, self.centre[columns], basis, self._filled)
 
     def hessians(self, params: Array, grams: Array, coupled: bool = True) -> Array:
         """The loss's Hessian from its Gram matrices, as (blocks, size, size).

@@ -11,6 +11,7 @@ from fastlogreg.kernels.products import LANES, combine
 from fastlogreg.kernels.storage import load
 
 _u = np.uintp
+_RUN = 4  # rows drawn at even spaces, before a new random start
 PANEL = 4 * LANES  # Gram matrices and their tiles are padded to whole panels of columns
 
 
@@ -22,6 +23,20 @@ def _jitter(count: int) -> float:
     return np.int64(mixed >> np.uint64(11)) * 2.0**-53
 
 
+@inline
+def _draw(row: int, chance: float, reached: float, due: float) -> tuple[bool, float, float]:
+    """Whether to take a row, and the next `reached` and `due`. The first `reached` is infinity.
+
+    A row is taken each time the summed chances pass a whole number, from a random start.
+    """
+    if chance >= 1:
+        return True, reached, due
+    if reached > _RUN:
+        reached, due = 0.0, _jitter(row + 1)
+    reached += chance
+    return reached > due, reached, due + (reached > due)
+
+
 @kernel
 def pick_rows(
     labels: Array, class_rates: Array, weights: Array, extra: Array, rows: Array, boosted: Array
@@ -30,22 +45,19 @@ def pick_rows(
 
     Writes the rows, and their weights over their chances, and returns how many there are.
     """
-    count, reached, next_pick, stride = 0, 0.0, _jitter(1), labels.size
+    count, reached, due, stride = 0, np.inf, 0.0, labels.size
     for rate in class_rates:  # where all chances are small, only one row in a stretch is tried
         stride = 1 if weights.size or extra.size else min(stride, int(1 / max(rate, 1e-9)))
     stride = max(stride, 1)
     for start in range(0, labels.size, stride):
         length = min(stride, labels.size - start)
-        i = _u(start + int(_jitter(start + 2) * length) if stride > 1 else start)
+        i = _u(start + int(_jitter(~start) * length) if stride > 1 else start)
         weight = weights[i] if weights.size else 1.0
         chance = length * class_rates[_u(labels[i])] * weight + (extra[i] if extra.size else 0.0)
-        reached += chance if chance < 1 else 0.0
-        if (chance >= 1 or reached > next_pick) and count < rows.size:
-            if weight > 0:
-                rows[count], boosted[count] = i, length * weight / min(chance, 1.0)
-                count += 1
-            if chance < 1:
-                next_pick = math.floor(next_pick) + 1 + _jitter(signed(i))
+        taken, reached, due = _draw(start, chance, reached, due)
+        if taken and weight > 0 and count < rows.size:
+            rows[count], boosted[count] = i, length * weight / min(chance, 1.0)
+            count += 1
     return count
 
 
@@ -84,9 +96,23 @@ def find_origin(values: Array, columns: Array, centred: bool, origin: Array) -> 
 
 
 @inner
+def _add_hollow(tile: Array, width: int, at: Array, gram: Array) -> None:
+    """Add the products of the values that are not 0, as are most in centred one-hot columns."""
+    for i in range(_u(len(tile))):
+        count = _u(0)
+        for j in range(_u(width)):
+            at[count], tile[i, count] = j, tile[i, j]
+            count += _u(tile[i, j] != 0)
+        for one in range(count):
+            value, row = tile[i, one], _u(at[one])
+            for other in range(one, count):
+                gram[row, _u(at[other])] += value * tile[i, other]
+
+
+@inner
 def _add_tile(
     X: Any, rows: Array, roots: Array, columns: Array, places: Array, centre: Array, basis: Array,
-    tiles: Array, gram: Array,
+    hollow: bool, tiles: Array, at: Array, gram: Array,
 ) -> None:  # fmt: skip
     width, tile = columns.size, tiles[0, : rows.size]
     here = signed(tiles.ctypes.data)  # there is nothing to fetch ahead
@@ -96,6 +122,9 @@ def _add_tile(
         for j in range(_u(width)):
             tile[i, j] = (tile[i, j] - centre[j]) * root
         tile[i, width] = root
+    if hollow:
+        _add_hollow(tile, width + 1, at, gram)
+        return
     if basis.size:
         turned = tiles[1, : rows.size]
         for i in range(rows.size):
@@ -112,36 +141,36 @@ def _add_tile(
 @inner
 def _add_gram(
     X: Any, origin: int, first: int, last: int, weights: Array, rarity: Array, rates: Array,
-    columns: Array, places: Array, centre: Array, basis: Array,
-    rows: Array, roots: Array, tiles: Array, gram: Array,
+    columns: Array, places: Array, centre: Array, basis: Array, hollow: bool,
+    rows: Array, roots: Array, tiles: Array, at: Array, gram: Array,
 ) -> None:  # fmt: skip
-    count, reached, next_pick = 0, 0.0, _jitter(origin + first + 1)
+    count, reached, due = 0, np.inf, 0.0
     by_weight, regardless = rates[0], rates[1]
     for i in range(first, last):
         weight = weights[_u(i)]
         chance = rarity[_u(i)] * (by_weight * weight + regardless) if rarity.size else 1.0
-        reached += chance if chance < 1 else 0.0
-        if chance >= 1 or reached > next_pick:
-            if weight > 0:
-                rows[count], roots[count] = origin + i, math.sqrt(weight / min(chance, 1.0))
-                count += 1
-            if chance < 1:
-                next_pick = math.floor(next_pick) + 1 + _jitter(origin + i)
+        taken, reached, due = _draw(origin + i, chance, reached, due)
+        if taken and weight > 0:
+            rows[count], roots[count] = origin + i, math.sqrt(weight / min(chance, 1.0))
+            count += 1
         if count == rows.size or (count and i == last - 1):
-            _add_tile(X, rows[:count], roots, columns, places, centre, basis, tiles, gram)
+            _add_tile(
+                X, rows[:count], roots, columns, places, centre, basis, hollow, tiles, at, gram
+            )
             count = 0
 
 
 @parallel_kernel
 def add_grams(
     n_blocks: int, X: Any, origin: int, weights: Array, rarity: Array, rates: Array,
-    columns: Array, places: Array, centre: Array, basis: Array,
-    rows: Array, roots: Array, tiles: Array, grams: Array,
+    columns: Array, places: Array, centre: Array, basis: Array, hollow: bool,
+    rows: Array, roots: Array, tiles: Array, at: Array, grams: Array,
 ) -> None:  # fmt: skip
     """Add Z' diag(weights[q]) Z to the upper triangle of grams[q, part], for rows from `origin`.
 
-    Z is [X[:, columns] - centre, 1], times `basis` if there is one. Given `rarity`, row i is kept
-    with chance rarity[i] * (rates[q, 0] * weights[q, i] + rates[q, 1]), and weighted up to match.
+    Z is [X[:, columns] - centre, 1], times `basis` if there is one; `hollow` if it is mostly 0.
+    Given `rarity`, row i is kept with
+    chance rarity[i] * (rates[q, 0] * weights[q, i] + rates[q, 1]), and weighted up to match.
     """
     n_grams, n_parts = grams.shape[0], grams.shape[1]
     for block in prange(n_blocks):
@@ -150,7 +179,7 @@ def add_grams(
             first, last = share(0, weights.shape[1], part, n_parts)
             _add_gram(
                 X, origin, first, last, weights[q], rarity, rates[q], columns, places, centre,
-                basis, rows[block], roots[block], tiles[block], grams[q, part],
+                basis, hollow, rows[block], roots[block], tiles[block], at[block], grams[q, part],
             )  # fmt: skip
 
 

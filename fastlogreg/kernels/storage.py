@@ -14,6 +14,7 @@ from fastlogreg.kernels.products import Lines, combine, dots
 from fastlogreg.kernels.raw import array_at, prefetch
 
 _LEAD = 256  # sparse entries are fetched this many ahead
+_AHEAD = 4096  # and dense bytes, where no product does it
 _u = np.uintp
 
 
@@ -56,11 +57,21 @@ def add_distances(X: Any, start: int, stop: int, centre: Array, scale: Array, in
 
 
 @inline
-def _tally(into: Array, j: int, deviation: float, weight: float) -> None:
-    into[0, j] += weight * deviation
-    into[1, j] += weight * deviation * deviation
+def _tallied(
+    total: float, squares: float, reach: float, deviation: float, weight: float
+) -> tuple[float, float, float]:
     size = abs(deviation) if weight > 0 else 0.0
-    into[2, j] = size if size > into[2, j] else into[2, j]
+    reach = size if size > reach else reach
+    return total + weight * deviation, squares + weight * deviation * deviation, reach
+
+
+@inline
+def _weighted(X: Any, start: int, stop: int, i: int, weights: Array) -> tuple[Array, float]:
+    """A tile's i-th row and its weight. Past the end, the last row stands in, with no weight."""
+    row = X.values[min(start + i, stop - 1)]
+    for ahead in range(0, row.size * row.itemsize, 64):
+        prefetch(signed(row.ctypes.data) + _AHEAD + ahead)
+    return row, weights[i] if start + i < stop else 0.0
 
 
 @summing
@@ -110,10 +121,21 @@ class RowMajor(NamedTuple):
                     out[i, j] = row[_u(columns[j])]
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
-        for i in range(stop - start):
-            row, weight = X.values[start + i], weights[i]
+        for i in range(0, stop - start, 4):  # four rows share each update of the sums
+            (a, p), (b, q) = (
+                _weighted(X, start, stop, i, weights),
+                _weighted(X, start, stop, i + 1, weights),
+            )
+            (c, r), (d, s) = (
+                _weighted(X, start, stop, i + 2, weights),
+                _weighted(X, start, stop, i + 3, weights),
+            )
             for j in range(_u(centre.size)):
-                _tally(into, j, row[j] - centre[j], weight)
+                sums = _tallied(into[0, j], into[1, j], into[2, j], a[j] - centre[j], p)
+                sums = _tallied(sums[0], sums[1], sums[2], b[j] - centre[j], q)
+                sums = _tallied(sums[0], sums[1], sums[2], c[j] - centre[j], r)
+                sums = _tallied(sums[0], sums[1], sums[2], d[j] - centre[j], s)
+                into[0, j], into[1, j], into[2, j] = sums
 
     def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
         for i in range(stop - start):
@@ -248,7 +270,9 @@ class Compressed(NamedTuple):
             weight = weights[i - start]
             for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
                 j = X.indices[entry]
-                _tally(into, j, X.data[entry] - centre[j], weight)
+                into[0, j], into[1, j], into[2, j] = _tallied(
+                    into[0, j], into[1, j], into[2, j], X.data[entry] - centre[j], weight
+                )
                 into[3, j] += weight
 
     def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:

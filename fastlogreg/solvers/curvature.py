@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
@@ -14,6 +14,7 @@ MAX_VALUES = 1500**2  # in a Hessian; with its Gram matrices and factor, that st
 _FEWEST_ROWS = 8  # a column, in a Gram matrix that is worth factoring
 _ENOUGH_ROWS = 1500  # a column: more would not save an iteration
 _WEAK_PIVOT = 1e-11  # below this, rounding in the Gram matrix may hide real curvature
+_STACKED = 60  # columns: blocks this small are quicker inverted than solved one by one
 _JITTER = 1e-14  # of the diagonal, added so that a singular Hessian still factors
 _LONGEST_MOVE = 100  # in score, for a column whose rows have lost all curvature
 
@@ -49,7 +50,7 @@ def plan(
         return None
     scoring = objective.pass_cost * source.n_rows / objective.source.n_rows * 0.6
     fixed = scoring + n_grams * source.n_rows * 60 + n_blocks * size**2 * (size / 2 + 150)
-    per_row = n_grams * width * (0.65 * width + 30)
+    per_row = n_grams * objective.frame(columns).row_cost
     rows = (allowance - fixed) / per_row
     if rows < min(source.n_rows, _FEWEST_ROWS * width / (loss.n_scores / 2 if joint else 1)):
         return None
@@ -144,6 +145,11 @@ class Factored:
             own += diagonal[:, :, None] * (diagonal / (diagonal.sum(1)[:, None] + 1e-300))[:, None]
         floor = least.reshape(-1, len(hessians)).T
         self._blocks = [factorise(*pair) for pair in zip(hessians, floor, strict=True)]
+        self._roots = None
+        if len(hessians) > 1 and d < _STACKED:  # one call then serves all the classes
+            self._roots = np.array(
+                [np.tril(dtrtri(f, lower=True)[0]) * s for s, f, _ in self._blocks]
+            )
 
     def _change_basis(self, curvature: Curvature, fixed: Array) -> None:
         """Form the Hessian again on whitened columns, which resolves near collinearity to 1e-11.
@@ -194,6 +200,9 @@ class Factored:
             gradient = np.concatenate([turned.ravel(), slopes])
         if len(self._blocks) == 1:
             step = solve(self._blocks[0], gradient)
+        elif self._roots is not None:
+            halfway = self._roots @ gradient.reshape(-1, len(self._blocks)).T[:, :, None].copy()
+            step = (halfway.transpose(0, 2, 1) @ self._roots)[:, 0].T.ravel()
         else:
             parts = gradient.reshape(-1, len(self._blocks)).T
             step = np.array(list(map(solve, self._blocks, parts))).T.ravel()

@@ -101,7 +101,7 @@ class _Descent:
     def too_slow(self, step: Step, aim: float) -> bool:
         """Whether new curvature would cost less than the steps that it would save."""
         model = self.model
-        price = model.cost if model.exact else self.allowance()
+        price = model.cost if model.exact or model.renewable(self.point) else self.allowance()
         if not model.steps or model.spent < (0.3 if model.whole else 0.7) * price:
             return False
         if model.sketched and model.spent < 3 * price and not self.affords_hessian(price, False):

@@ -12,6 +12,7 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.line_search import Step
 
 Pairs = deque[tuple[Array, Array, float]]
+_SKEW = 0.005  # two pairs that disagree by more are not from one parabola
 _PAIR_VALUES = 400_000  # pairs are kept up to this size, as they cost time at every iteration
 
 
@@ -46,7 +47,17 @@ class QuasiNewton:
 
     def learn(self, before: Point, after: Point) -> None:
         moved, change = after.params - before.params, after.gradient - before.gradient
-        if (curvature := float(moved @ change)) > 1e-290:
+        curvature = float(moved @ change)
+        if self.pairs and curvature > 1e-290:
+            # Made conjugate to the last, a pair is what exact line searches would have given.
+            last_moved, last_change, last = self.pairs[-1]
+            one, other = float(moved @ last_change), float(last_moved @ change)
+            left = curvature - one * other / last
+            if (one - other) ** 2 < _SKEW * left * last and left > 1e-3 * curvature:
+                daxpy(last_moved, moved, a=-one / last)
+                daxpy(last_change, change, a=-one / last)
+                curvature = left
+        if curvature > 1e-290:
             self.pairs.append((moved, change, curvature))
 
     def _two_loops(self, gradient: Array, solve: Any, free: Array | None) -> Array:

@@ -12,6 +12,10 @@ from fastlogreg.solvers.proximal import ProximalNewton, pressure, strongest
 from fastlogreg.solvers.spectral import Spectral
 from fastlogreg.sources import Source
 
+_AMPLE = 100  # rows a column: such a sample's Hessian cuts the gap fiftyfold a step
+_FAR_MORE = 3  # times the sample's rows, for which it pays to read all the others
+_MOVED = 1.0  # in score: curvature is then more out of date than it is short of rows
+_MOST_RENEWALS = 3  # after which the sample itself is at fault
 _NARROW = 150  # up to this many columns, an L1 model simply takes them all
 _SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
 _PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
@@ -56,14 +60,33 @@ def _refuse_tiny(columns: Array) -> None:
         )
 
 
+def _ample(sample: Source) -> bool:
+    return sample.n_rows >= _AMPLE * (sample.n_features + 1)
+
+
+def _rows(objective: Objective, point: Point, allowance: float, before: "Model | None") -> Source:
+    """The rows to form curvature from: the sample, for as long as that serves."""
+    sample, source = objective.survey.sample, objective.source
+    if sample is None or (before and not before.renewable(point)):
+        return source
+    if not _ample(sample) and objective.survey.rarity:  # it is too thin for the rare columns
+        whole = plan(objective, source, model_columns(objective, point), allowance)
+        if whole and whole.fraction * source.n_rows > _FAR_MORE * sample.n_rows:
+            return source
+    return sample
+
+
 class Model:
-    """The best curvature within `allowance`. The first of a fit comes from its sample."""
+    """The best curvature within `allowance`."""
 
     def __init__(
         self, objective: Objective, point: Point, allowance: float, before: "Model | None" = None
     ) -> None:
         self.allowance, self.steps, self.spent = allowance, 0, 0.0
-        source = (None if before else objective.survey.sample) or objective.source
+        source = _rows(objective, point, allowance, before)
+        self.n_sampled: int = (source is not objective.source) * (
+            1 + (before.n_sampled if before else 0)
+        )
         pairs = new_pairs(objective.size)
         if before:
             if isinstance(before.stepper, QuasiNewton) and not before.whole:
@@ -92,6 +115,17 @@ class Model:
             _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
         self.whole: bool = self.stepper.whole  # whether it models every direction
         self._reach, self._objective = objective.per_param(reach, 1.0), objective
+
+    def renewable(self, point: Point) -> bool:
+        """Whether the sample would do again: it is ample, and the scores have since moved."""
+        sample = self._objective.survey.sample
+        return (
+            sample is not None
+            and self.whole
+            and 0 < self.n_sampled <= _MOST_RENEWALS
+            and _ample(sample)
+            and self.shift(point.params - self.params) > _MOVED
+        )
 
     def shift(self, change: Array) -> float:
         """About the most that a change of the parameters moves any row's score.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fastlogreg.sources.memory import MemorySource
 
 PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move
+_A_COLUMN, _A_PRODUCT = 30, 9  # finding values that are not 0, and adding products one by one
 
 
 @dataclass
@@ -46,6 +47,23 @@ class Frame(NamedTuple):
     columns: Array
     centre: Array
     basis: Array | None = None
+    filled: float = np.inf  # about how many of a row's values differ from their centres
+
+    def _costs(self) -> tuple[float, float]:
+        width = self.columns.size + 1
+        by_value = _A_COLUMN * width + _A_PRODUCT * (min(self.filled, width) + 4) ** 2 / 2
+        return width * (0.65 * width + 30), by_value if self.basis is None else np.inf
+
+    @property
+    def hollow(self) -> bool:
+        """Whether it is quicker to skip the zeros than to multiply whole rows."""
+        whole, by_value = self._costs()
+        return by_value < whole
+
+    @property
+    def row_cost(self) -> float:
+        """The time that a row takes in a Gram matrix, in dense multiply-adds."""
+        return min(self._costs())
 
 
 class Source(ABC):

@@ -162,7 +162,7 @@ class MemorySource(Source):
     ) -> Array:
         self.tally.passes += 1
         matrix, n_grams, width = self.matrix, loss.n_grams(coupled), frame.columns.size + 1
-        work = n_grams * self.n_rows * (fraction * width * (width + 24) / 2 + 8)
+        work = n_grams * self.n_rows * (fraction * frame.row_cost + 8)
         n_blocks = matrix.n_blocks(self.threads, work)
         padded = (width + 2) // gram.PANEL * gram.PANEL + gram.PANEL
         n_parts = (
@@ -174,6 +174,7 @@ class MemorySource(Source):
             np.empty((n_blocks, tile), np.intp),
             np.empty((n_blocks, tile)),
             np.zeros((n_blocks, 1 + (frame.basis is not None), tile, padded + 8)),
+            np.empty((n_blocks, width + 16), np.intp),
         )
         basis = _NO_BASIS if frame.basis is None else np.ascontiguousarray(frame.basis)
         places, rates = matrix.places(frame.columns), np.zeros((n_grams, 2))
@@ -190,7 +191,7 @@ class MemorySource(Source):
                 rates[:, 1] = _REGARDLESS * fraction
             gram.add_grams(
                 n_blocks, matrix.view, start, weights, frozen(rare), rates, frame.columns, places,
-                frame.centre, basis, *buffers, grams,
+                frame.centre, basis, frame.hollow, *buffers, grams,
             )  # fmt: skip
         return gram.mirrored(grams, width)
 
