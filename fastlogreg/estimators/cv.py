@@ -153,6 +153,7 @@ class LogisticRegressionCV(SummaryMixin):
             else per_row("sample_weight", sample_weight, source.n_rows)
         )
         rows = X.tocsr() if sp.issparse(X) and self.scoring is not None else X
+        guides: dict[Any, Any] = {}  # the latest path on each set of classes
         with serial_blas(), fitting.progress(self.verbose, "fit") as show:
             for f, split in enumerate(splits):
                 train_weights = source.weights[split[0]] if source.weights.size else None
@@ -169,13 +170,14 @@ class LogisticRegressionCV(SummaryMixin):
                     )
                 for r, ratio in enumerate(ratios):
                     fits: list[Any] = [None] * Cs.size
-                    for c, objective, result in walk(self, fold.objective, Cs, ratio):
+                    guide = guides.get(key := (r, fold.kept.tobytes()))
+                    for c, objective, result in walk(self, fold.objective, Cs, ratio, guide):
                         fits[c] = fitting.own_units(objective, result.params)
                         paths[f, r, c], n_iter[f, r, c] = fold.widened(*fits[c]), result.n_iter
                         short += not result.converged
                         if show:
                             show(f"of {n_iter.size}")
-                    scores[f, r] = fold.scores(fits, rows)
+                    scores[f, r], guides[key] = fold.scores(fits, rows), fits
         usable = ~np.isnan(scores).all(axis=(1, 2))
         if not usable.any():
             raise ValueError("No fold has a score. Use fewer folds, or another scoring.")

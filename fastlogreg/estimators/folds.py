@@ -66,8 +66,13 @@ class Fold:
             return [np.nan] * len(fits)
         if scoring in (None, "neg_log_loss", "warn"):
             if self.kind != "ovr":  # then the log loss is the loss itself, which a pass gives
-                total = held_out.totals.sum()
-                return [-held_out.evaluate(self.loss, coef.T, b)[0] / total for coef, b in fits]
+                losses: list[float] = []
+                for at, (coef, intercept) in enumerate(fits):
+                    same = at and all(map(np.array_equal, fits[at], fits[at - 1]))
+                    losses.append(
+                        losses[-1] if same else held_out.evaluate(self.loss, coef.T, intercept)[0]
+                    )
+                return [-each / held_out.totals.sum() for each in losses]
             scoring = _neg_log_loss
         if held_out.has_offset:
             raise ValueError("With an offset, folds are scored by log loss: leave scoring unset.")

@@ -35,14 +35,29 @@ def grid(Cs: Any) -> Array:
 
 
 def walk(
-    model: Any, objective: Objective, Cs: Array, l1_ratio: float | None
+    model: Any,
+    objective: Objective,
+    Cs: Array,
+    l1_ratio: float | None,
+    guide: list[tuple[Array, Array]] | None = None,
 ) -> Iterator[tuple[int, Objective, Result]]:
-    """Solve at each C, from the smallest. Each fit reuses the last one's pass and curvature."""
+    """Solve at each C, from the smallest. Each fit reuses the last one's pass and curvature.
+
+    A `guide` is the (coef, intercept) at each C on similar rows. Starts then move as it did.
+    """
     factors, start = penalty_factors(model.penalty_factor, objective.source.n_features), None
+    before = np.zeros(objective.size)
     for at in np.argsort(Cs):
         here = objective.with_penalty(
             Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors)
         )
+        if guide:
+            theirs = objective.pack(guide[at][0].T, guide[at][1])
+            if start is None or (theirs != before).any():
+                start = np.where(
+                    theirs == 0, 0.0, theirs if start is None else start + theirs - before
+                )
+            before = theirs
         result = fitting.solve(model, here, start)
         start = result.params
         yield int(at), here, result

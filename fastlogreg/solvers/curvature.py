@@ -12,6 +12,7 @@ from fastlogreg.sources import Source
 
 MAX_VALUES = 1500**2  # in a Hessian; with its Gram matrices and factor, that stays under 64 MB
 _FEWEST_ROWS = 8  # a column, in a Gram matrix that is worth factoring
+_FAIR_ROWS = 15  # a column, in each of the many Gram matrices of a softmax Hessian
 _ENOUGH_ROWS = 1500  # a column: more would not save an iteration
 _WEAK_PIVOT = 1e-11  # below this, rounding in the Gram matrix may hide real curvature
 _STACKED = 60  # columns: blocks this small are quicker inverted than solved one by one
@@ -38,26 +39,41 @@ class Plan:
         )
 
 
-def plan(
-    objective: Objective, source: Source, columns: Array, allowance: float, coupled: bool = True
-) -> Plan | None:
-    """The best Hessian from `source` that costs at most `allowance`, if any is worth having."""
+def _costs(
+    objective: Objective, source: Source, columns: Array, coupled: bool
+) -> tuple[float, float, float]:
+    """A Hessian's fixed cost, its cost a row, and the fewest rows that make it worth factoring."""
     loss, width = objective.loss, columns.size + 1
     joint = coupled and loss.couples_classes
     n_blocks, size = (1, width * loss.n_scores) if joint else (loss.n_scores, width)
     n_grams = loss.n_grams(coupled)
     if max(n_blocks * size**2, n_grams * (width + 16) ** 2 / 2) > MAX_VALUES:
-        return None
+        return np.inf, 1.0, 1.0
     scoring = objective.pass_cost * source.n_rows / objective.source.n_rows * 0.6
     fixed = scoring + n_grams * source.n_rows * 60 + n_blocks * size**2 * (size / 2 + 150)
-    per_row = n_grams * objective.frame(columns).row_cost
+    fewest = min(source.n_rows, _FEWEST_ROWS * width / (loss.n_scores / 2 if joint else 1))
+    return fixed, n_grams * objective.frame(columns).row_cost, fewest
+
+
+def fair_price(objective: Objective, source: Source) -> float:
+    """The cost of a modest Hessian of all the parameters."""
+    fixed, per_row, _ = _costs(objective, source, np.arange(source.n_features), True)
+    return fixed + per_row * min(source.n_rows, _FAIR_ROWS * (source.n_features + 1))
+
+
+def plan(
+    objective: Objective, source: Source, columns: Array, allowance: float, coupled: bool = True
+) -> Plan | None:
+    """The best Hessian from `source` that costs at most `allowance`, if any is worth having."""
+    fixed, per_row, fewest = _costs(objective, source, columns, coupled)
     rows = (allowance - fixed) / per_row
-    if rows < min(source.n_rows, _FEWEST_ROWS * width / (loss.n_scores / 2 if joint else 1)):
+    if rows < fewest:
         return None
     if source is not objective.source:
-        rows = min(rows, _ENOUGH_ROWS * width)
+        rows = min(rows, _ENOUGH_ROWS * (columns.size + 1))
     fraction = 1.0 if rows > 0.7 * source.n_rows else rows / source.n_rows
-    exact = fraction == 1 and source is objective.source and joint == loss.couples_classes
+    whole = coupled or not objective.loss.couples_classes
+    exact = fraction == 1 and source is objective.source and whole
     return Plan(
         source, columns, coupled, fraction, fixed + fraction * source.n_rows * per_row, exact
     )

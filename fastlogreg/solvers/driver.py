@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.curvature import plan
+from fastlogreg.solvers.curvature import fair_price, plan
 from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.line_search import Step, line_search
 from fastlogreg.solvers.model import Model, model_columns
@@ -20,6 +20,8 @@ _FIRST_PASSES = 3.0  # the first curvature may cost this many passes
 _LATER_PASSES = 5.0  # a later one this many, or
 _LATER_SHARE = 0.7  # this share of all that has been spent
 _SMALL_COST = 2e7  # about a millisecond: always affordable, and solved to rounding error
+_CHECK_PRICE = 1e9  # always worth paying for a whole Hessian, to confirm a stop
+_HOLLOW = 5  # or a fifth of that, where under a fifth of X is stored: its passes are so quick
 # The gap is taken as the predicted decrease times one of these, by the kind of curvature.
 _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
@@ -33,7 +35,16 @@ class _Descent:
     def __init__(self, objective: Objective, start: Point, goal: Goal) -> None:
         self.objective, self.goal, self.point = objective, goal, start
         self.history, self.predictions, self.spent = [start.value], [math.inf], 0.0
-        self.model = Model(objective, start, _FIRST_PASSES * objective.pass_cost + _SMALL_COST)
+        source, allowance = objective.source, _FIRST_PASSES * objective.pass_cost + _SMALL_COST
+        hollow = _HOLLOW * source.n_entries < source.n_rows * source.n_features
+        self.check_price = _CHECK_PRICE / _HOLLOW**hollow
+        if objective.loss.couples_classes and not goal.rough:
+            # Blocks would only put off the whole Hessian that has the last word.
+            price = fair_price(objective, objective.survey.sample or source)
+            allowance = max(allowance, price if price < self.check_price else 0.0)
+        self.model = Model(objective, start, allowance)
+        if self.model.renewable(start):  # it was left by the last fit on a path
+            self.rebuild(allowance)
         small = self.model.exact and self.model.cost + objective.pass_cost < _SMALL_COST
         self.polish = small and goal.polish and goal.tol <= DEFAULT_TOL and not goal.rough
 
@@ -93,7 +104,7 @@ class _Descent:
         gap = gap if stuck else max(gap, fall)
         if gap > aim:
             return gap, 0.0
-        price = max(0.5 * self.spent, 50 * _SMALL_COST)
+        price = max(0.5 * self.spent, self.check_price)
         if self.affords_hessian(price, whole=True):
             return math.inf, price
         return (math.inf, renewal) if shift > 2 * _STALE_SHIFT else (gap, 0.0)

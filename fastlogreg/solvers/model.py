@@ -17,6 +17,7 @@ _FAR_MORE = 3  # times the sample's rows, for which it pays to read all the othe
 _MOVED = 1.0  # in score: curvature is then more out of date than it is short of rows
 _MOST_RENEWALS = 3  # after which the sample itself is at fault
 _NARROW = 150  # up to this many columns, an L1 model simply takes them all
+_MOST = 0.5  # and so it does if it needs this share of them: it would soon outgrow fewer
 _SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
 _PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
 _TINY = 1e-130  # the curvature of a column this small underflows; only a penalty makes that moot
@@ -31,7 +32,10 @@ def model_columns(objective: Objective, point: Point) -> Array:
     used, wanting = int(np.isinf(pressures).sum()), int((pressures > 1).sum())
     count = wanting + wanting // 8 + 10
     # Dense columns are correlated, so most that want to enter will not once a few have.
-    return strongest(pressures, count if objective.source.sparse else min(count, 2 * used + 60))
+    if not objective.source.sparse:
+        count = min(count, 2 * used + 60)
+        count = pressures.size if count > _MOST * pressures.size else count
+    return strongest(pressures, count)
 
 
 def _curvature(

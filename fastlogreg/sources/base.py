@@ -115,6 +115,10 @@ class Source(ABC):
     def columns(self, index: Array) -> "Source | None":
         """The same rows with only these ascending columns; None if that takes too much memory."""
 
+    def most_columns(self) -> int:
+        """The most that `columns` can give, where that does not depend on which they are."""
+        return self.n_features
+
     @abstractmethod
     def local(self) -> "MemorySource":
         """All the rows if they are in memory, or else a sample that stands for them."""
