@@ -44,27 +44,23 @@ class Coordinates:
         self.objective, self.plain = objective, objective.frame(columns)
         grams = grams or self._unweighted
         self._first = grams(self.plain)
-        gram, centre = self._first.sum(axis=0), self.plain.centre
-        self.weight = gram[-1, -1] + 1e-300
-        gram /= self.weight
-        self._mean = gram[-1, :-1] * objective.fit_intercept
-        covariance = gram[:-1, :-1] - np.outer(self._mean, self._mean)
-        variance = np.diag(covariance)
-        live = variance > 1e-14 * np.diag(gram)[:-1] + _OF_CENTRE * centre**2
+        self.weight = self._first[:, -1, -1].sum() + 1e-300
+        self._mean = self._first[:, -1, :-1].sum(axis=0) / self.weight * objective.fit_intercept
+        squares = np.einsum("kii->i", self._first)[:-1] / self.weight
+        variance, rounding = squares - self._mean**2, _OF_CENTRE * self.plain.centre**2
+        live = variance > 1e-14 * squares + rounding
         self.spread = np.sqrt(np.where(live, variance, 1.0))
-        correlation = (covariance / self.spread / self.spread[:, None])[np.ix_(live, live)]
-        values, vectors = np.linalg.eigh(correlation)
-        turn = np.zeros((live.size, values.size))
-        turn[live] = vectors / np.sqrt(np.maximum(values, _RESOLVED)) / self.spread[live, None]
+        turn, self._well_posed = self._roughly_whitened(live)
         null = np.eye(live.size)[:, ~live]
-        self._well_posed = bool((values > _WELL_POSED).all())
         if not self._well_posed:
-            again = grams(self._frame(turn)).sum(axis=0)[: values.size, : values.size]
-            values, vectors = np.linalg.eigh(again / self.weight)
-            turn = turn @ vectors
-            real = values > (_OF_VARIANCE * variance + _OF_CENTRE * centre**2) @ turn**2 + 1e-14
+            count = turn.shape[1]
+            values, vectors = np.linalg.eigh(grams(self._frame(turn)).sum(axis=0)[:count, :count])
+            values, turn = values / self.weight, turn @ vectors
+            del vectors
+            real = values > (_OF_VARIANCE * variance + rounding) @ turn**2 + 1e-14
             null = np.hstack([null, turn[:, ~real]])
-            turn = turn[:, real] / np.sqrt(values[real])
+            turn = turn[:, real]
+            turn /= np.sqrt(values[real])
         if null.size:  # of the equally good answers, the one with the least standardised length
             null = np.linalg.qr(null * self.spread[:, None])[0]
             turn -= null @ (null.T * self.spread @ turn) / self.spread[:, None]
@@ -75,23 +71,39 @@ class Coordinates:
         if loss.couples_classes:
             self.used[:: loss.n_scores] = False
 
+    def _roughly_whitened(self, live: Array) -> tuple[Array, bool]:
+        """A basis from the first Gram matrices alone, and whether they had the digits for it."""
+        mean, spread = self._mean[live], self.spread[live]
+        correlation = self._first.sum(axis=0)[:-1, :-1][np.ix_(live, live)]
+        correlation /= self.weight
+        correlation -= np.outer(mean, mean)
+        correlation /= np.outer(spread, spread)
+        values, vectors = np.linalg.eigh(correlation)
+        vectors /= np.sqrt(np.maximum(values, _RESOLVED))
+        vectors /= spread[:, None]
+        turn = np.zeros((live.size, values.size))
+        turn[live] = vectors
+        return turn, bool((values > _WELL_POSED).all())
+
     def _unweighted(self, frame: Frame) -> Array:
         source = self.objective.source
         return source.grams(Quadratic(), np.zeros((source.n_features, 1)), np.zeros(1), frame)
 
     def _frame(self, turn: Array) -> Frame:
         basis = np.zeros((len(turn) + 1,) * 2)
-        basis[:, : turn.shape[1]], basis[-1, -1] = np.vstack([turn, -self._mean @ turn]), 1.0
+        basis[:-1, : turn.shape[1]], basis[-1, : turn.shape[1]] = turn, -self._mean @ turn
+        basis[-1, -1] = 1.0
         return self.plain._replace(basis=basis)
 
     def grams(self, grams: Grams, unchanged: bool = False) -> Array:
         """Gram matrices of the whitened columns and 1. `unchanged` says they gave the weights."""
-        frame, kept = self._frame(self.turn), np.append(np.arange(self.rank), -1)
-        assert frame.basis is not None
         if not self._well_posed:
-            return grams(frame)[:, kept[:, None], kept]
-        basis = frame.basis[:, kept]
-        return basis.T @ (self._first if unchanged else grams(self.plain)) @ basis
+            kept = np.append(np.arange(self.rank), -1)
+            return grams(self._frame(self.turn))[:, kept[:, None], kept]
+        turned = self._first if unchanged else grams(self.plain)
+        basis = np.block([[self.turn, np.zeros((len(self.turn), 1))], [self.shift, 1.0]])
+        turned = basis.T @ turned
+        return turned @ basis
 
     def hessian(self, params: Array, grams: Array) -> Array:
         """The Hessian of the loss in these coordinates, from what `grams` returned."""
@@ -106,6 +118,15 @@ class Coordinates:
         slopes = np.vstack([np.kron(self.turn, each), np.kron(self.shift, shared)[:n_intercepts]])
         intercepts = np.eye(len(slopes), n_intercepts, n_intercepts - len(slopes))
         return np.hstack([slopes, intercepts])[:, self.used]
+
+    def pulled(self, gradient: Array, unsigned: bool = False) -> Array:
+        """gradient @ matrix, without forming it. If `unsigned`, gradient @ abs(matrix)."""
+        turn, shift = (abs(self.turn), abs(self.shift)) if unsigned else (self.turn, self.shift)
+        n_scores = self.objective.loss.n_scores
+        by_coef, by_intercept = np.split(gradient, [len(turn) * n_scores])
+        by_score = by_intercept if by_intercept.size == n_scores else by_intercept.sum()
+        slopes = turn.T @ by_coef.reshape(-1, n_scores) + shift[:, None] * by_score
+        return np.append(slopes, by_intercept)[self.used]
 
     def whiten(self, params: Array) -> Array:
         """The inverse of `matrix`, for a model of one score, less any collinear part."""

@@ -100,7 +100,7 @@ def _proves(
     blocks = grams if objective.fit_intercept else grams[:, :-1, :-1]
     blocks, gradient = loss.hessians(blocks, hub is None), point.loss_gradient[at]
     if basis is not None:
-        gradient, noise = gradient @ basis.matrix, noise @ np.abs(basis.matrix)
+        gradient, noise = basis.pulled(gradient), basis.pulled(noise, unsigned=True)
     elif loss.couples_classes:  # one class is held at 0
         kept = np.arange(gradient.size) % loss.n_scores != (hub or 0)
         gradient, noise = gradient[kept], noise[kept]
