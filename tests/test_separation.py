@@ -1,15 +1,18 @@
 """Separation is reported where a linear program finds it, and nowhere else."""
 
 import pickle
+import tracemalloc
 import warnings
 
+import awkward
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from scipy.optimize import linprog
+from scipy.optimize import linprog, nnls
 
 from fastlogreg import LogisticRegression, OrdinalLogisticRegression, SeparationWarning
+from fastlogreg.inference import cone, projection
 
 X_Q = np.repeat([0.0, 0.0, 1.0], 10)[:, None]
 Y_Q = np.repeat([0, 1, 1], 10)
@@ -157,3 +160,44 @@ def test_an_ordinary_fit_reads_no_rows_for_the_check():
     free, faint = (LogisticRegression(C=C).fit(X, y) for C in (np.inf, 1e12))
     assert free.converged_
     assert free.n_passes_ == faint.n_passes_
+
+
+def test_ties_among_float32_columns_far_from_zero_without_an_intercept():
+    assert awkward.judge(4461)[0] == "separated"
+
+
+def test_the_stepwise_projection_agrees_with_scipy_as_rows_and_targets_change():
+    rng = np.random.default_rng(0)
+    A, stepwise = rng.normal(size=(300, 30)) + 0.3, cone._Projection(30)
+    for n in (5, 60, 60, 300):
+        target = rng.normal(size=30) + 0.5
+        expected = target + nnls(A[:n].T, -target)[0] @ A[:n]
+        np.testing.assert_allclose(stepwise.of(target, A[:n]), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["auto", "ovr"])
+def test_many_parameters_are_searched_a_class_at_a_time(kind, monkeypatch):
+    monkeypatch.setattr(projection, "search", lambda *_: None)
+    X, y = draw(4_000, 20, 30)
+    assert named(X, y, kind=kind, max_iter=1) == []
+    X[y == 7] += 3
+    assert named(X, y, kind=kind, max_iter=1)
+
+
+def test_the_strongest_of_many_columns_are_searched_exactly(monkeypatch):
+    monkeypatch.setattr(projection, "search", lambda *_: None)
+    X, y = draw(3_000, 520)
+    X[:, 1] = np.isin(np.arange(3_000), np.flatnonzero(y)[:3])
+    assert named(X, y) == [1]
+
+
+def test_whitening_a_thousand_columns_stays_within_the_memory_bound():
+    X, y = draw(4_000, 1_000)
+    X[:, 1] = X[:, 0]
+    named(X[:, :20], y)  # compiling is not part of the bound
+    tracemalloc.start()
+    try:
+        assert named(X, y) == []
+        assert tracemalloc.get_traced_memory()[1] < 64e6
+    finally:
+        tracemalloc.stop()

@@ -1,13 +1,15 @@
 """The exact search for a direction along which some margins rise and none falls.
 
-It is solved on a small working set of margins, and checked on all of them. Those that it fails, and
-those that reach outside the span of the set, join the set. Weights and offsets play no part.
+A working set of margins first grows until it spans them all. Its sum is then projected on the cone
+in which none of them falls, and the result is checked on every row. Margins that fall join the set,
+and the projection goes on from where it was. Weights and offsets play no part.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.linalg import qr_delete, qr_insert, solve_triangular
 
 from fastlogreg.inference import margins
 from fastlogreg.kernels.jit import Array
@@ -19,29 +21,47 @@ from fastlogreg.sources.base import Frame
 
 _TIE = 1e-9  # classes that overlap by less than this share of a column's spread only touch
 CLEAR = 100  # a margin rises if it is this many times what a tie may be
-_FAINT = (
-    2e-6  # fainter directions are not whitened in full, or their rounding would pass for overlap
-)
-_NULL, _OUTSIDE = 1e-14, 1e-12  # a direction that the set lacks; a margin that has it
-_MARGINS_A_PARAMETER = 4  # that join the set in a round
+_BINDS = _TIE / 10  # a margin that falls further is held up, which leaves room within a tie
+_FAINT = 2e-6  # fainter directions are not whitened in full, or rounding would pass for overlap
+_NULL = 1e-14  # a fainter direction is only rounding
+_OUTSIDE = 100  # a margin that moves this many times as far as the set's do is outside their span
+_MARGINS_A_PARAMETER = 2  # that join the set in a round
+_SHORTLIST = 40  # falling margins that are tried before the whole set is looked at again
 _SCALE_VALUES = 200_000  # read to find each column's usual size
-_MOST_ROUNDS = 200  # a guard: ten are many
+_MOST_ROUNDS = 200  # a guard: thirty are many
+_MOST_LISTS = 1000  # a guard against cycling: a hundred shortlists are many
 
 
 class Direction(NamedTuple):
-    """A step in the flat parameters that raises `n_risen` margins, each by 1 or more."""
+    """A step in the flat parameters that raises at least `n_risen` margins, each by 1 or more."""
 
     step: Array
     n_risen: int
 
 
 class Space(NamedTuple):
-    """Columns in units in which every value has the same rounding error."""
+    """Columns in units in which every value has the same rounding error.
+
+    With `alone`, the problem is that class against the rest, and only its parameters move.
+    """
 
     loss: Loss
     frame: Frame
     scale: Array
     fit_intercept: bool
+    alone: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.scale.size * self.loss.n_scores + self.fit_intercept * self.loss.n_intercepts
+
+    def seen(self, part: MemorySource) -> MemorySource:
+        """The same rows with this problem's labels."""
+        if self.alone is None:
+            return part
+        labels = (part.labels == self.alone).astype(part.labels.dtype)
+        totals = np.array([np.delete(part.totals, self.alone).sum(), part.totals[self.alone]])
+        return MemorySource(part.matrix, labels, totals, part.weights, threads=part.threads)
 
     def gradients(self, part: MemorySource, which: Array, rows: Array) -> Array:
         """The gradients of some margins, each of length 1 (or 0)."""
@@ -49,13 +69,21 @@ class Space(NamedTuple):
         pulls = margins.on_scores(self.loss, pulls, part.labels[rows])
         values = margins.centred(part, rows, self.frame) / self.scale
         found = margins.on_params(self.loss, values, pulls, self.fit_intercept)
-        return found / (np.linalg.norm(found, axis=1, keepdims=True) + 1e-300)
+        found /= np.linalg.norm(found, axis=1, keepdims=True) + 1e-300
+        return found
 
     def step(self, objective: Objective, direction: Array) -> Array:
-        step = np.zeros(objective.size)
-        step[objective.positions(self.frame.columns)] = direction
+        step, at = np.zeros(objective.size), objective.positions(self.frame.columns)
+        step[at if self.alone is None else at[self.alone :: objective.loss.n_scores]] = direction
         objective.coef(step)[self.frame.columns] /= self.scale[:, None]
         return step
+
+    def along(self, objective: Objective, direction: Array) -> tuple[Array, Array]:
+        """This problem's coefficients and intercepts, in the columns' own units."""
+        coef, intercept = objective.unpack(self.step(objective, direction))
+        if self.alone is None:
+            return coef, intercept
+        return coef[:, [self.alone]], intercept[[self.alone]]
 
 
 class Findings(NamedTuple):
@@ -68,6 +96,9 @@ class Findings(NamedTuple):
     def merge(self, other: "Findings") -> "Findings":
         wanted = np.vstack([self.wanted, other.wanted])
         return Findings(wanted, self.n_risen + other.n_risen, min(self.least, other.least))
+
+
+Worst = Callable[[Array, float, bool], Findings]  # `_worst` on all rows, from `direction` on
 
 
 def rises(part: MemorySource, loss: Loss, along: tuple[Array, Array], rows: slice) -> Array:
@@ -85,6 +116,7 @@ def _worst(
     slack: float, either_way: bool,
 ) -> Findings:  # fmt: skip
     """The margins that fall furthest along a direction or, if `either_way`, that move most."""
+    part = space.seen(part)
     room, count, least = _MARGINS_A_PARAMETER * direction.size + 20, 0, np.inf
     worst = np.empty((3, 0))
     for rows in margins.slabs(part.n_rows, space.loss.n_intercepts):
@@ -102,34 +134,119 @@ def _worst(
     return Findings(found[np.abs(found @ direction) > slack], count, least)
 
 
-def _inside(gradients: Array, random: np.random.Generator) -> tuple[Array, float, Array]:
-    """A direction that raises every margin that can rise; how far a tie may fall; a null basis."""
-    n, size = gradients.shape
-    _, strength, axes = np.linalg.svd(gradients / np.sqrt(n), full_matrices=n < size)
-    rank = int((strength > _NULL).sum())
-    basis = axes[:rank].T / np.maximum(strength[:rank], _FAINT)
-    A = gradients @ basis
-    total, slack, level = np.zeros(rank), 0.0, np.ones(n, bool)
-    while rank and level.any():
-        # Project the level margins' sum on the cone A v >= 0. The extra row keeps the multipliers
-        # from growing until the rounding between two tied margins passes for overlap.
-        target = (level * random.uniform(1, 2, n)) @ A
-        system = np.vstack([A.T, np.full(n, _TIE)])
-        multipliers = nnls(system, np.append(-target, 0.0), maxiter=30 * n)[0]
-        direction = target + multipliers @ A
-        if multipliers.any():
-            _, sizes, binding = np.linalg.svd(A[multipliers > 0], full_matrices=False)
-            binding = binding[sizes > _TIE]
-            direction -= (binding @ direction) @ binding
-        length, moved = float(np.linalg.norm(direction)), A @ direction
-        tie = _TIE * length + 1e-15 * n
-        risen = level & (moved > CLEAR * tie)
-        if moved.min() < -tie or not risen.any():
+class _Projection:
+    """Projects on the cone A v >= 0 by Lawson and Hanson's active set, kept between calls.
+
+    An extra coordinate s eases the cone to A v + _TIE s >= 0, so that the rounding between tied
+    margins cannot pass for overlap. The projection is read from an orthogonal factor: as a sum of
+    rows times their multipliers, which may be huge, it would cancel.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.q, self.r = np.eye(size + 1, order="F"), np.empty((size + 1, 0), order="F")
+        self.held, self.multipliers = np.empty(0, np.intp), np.empty(0)
+
+    def _settle(self, target: Array) -> Array:
+        """The projection with the held margins level, once those that would rise are let go."""
+        while True:
+            count, turned = self.held.size, target @ self.q
+            wished = solve_triangular(self.r[:count], -turned[:count], check_finite=False)
+            loose = np.flatnonzero(wished <= 0)
+            if not loose.size:
+                self.multipliers = wished
+                return self.q[:, count:] @ turned[count:]
+            now = self.multipliers
+            shares = now[loose] / (now[loose] - wished[loose] + 1e-300)
+            first = loose[shares.argmin()]
+            self.multipliers = np.delete(np.maximum(now + shares.min() * (wished - now), 0), first)
+            self.held = np.delete(self.held, first)
+            self.q, self.r = qr_delete(
+                self.q, self.r, first, which="col", overwrite_qr=True, check_finite=False
+            )
+
+    def _hold(self, index: int, eased: Array) -> None:
+        self.q, self.r = qr_insert(
+            self.q, self.r, eased.copy(), self.held.size, "col", overwrite_qru=True,
+            check_finite=False,
+        )  # fmt: skip
+        self.held, self.multipliers = np.append(self.held, index), np.append(self.multipliers, 0.0)
+
+    def of(self, target: Array, A: Array) -> Array:
+        """The projection of `target`. A may have gained rows since the last call."""
+        target = np.append(target, 0.0)
+        point = self._settle(target)
+        for _ in range(_MOST_LISTS):
+            moved = A @ point[:-1]
+            moved[self.held] = np.inf
+            listed, before = np.argsort(moved)[:_SHORTLIST], point
+            listed = listed[np.isfinite(moved[listed])]
+            eased = np.column_stack([A[listed], np.full(listed.size, _TIE)])
+            for _ in listed:
+                moved = eased @ point
+                lowest = moved.argmin()
+                if moved[lowest] >= -_BINDS * np.linalg.norm(point):
+                    break
+                self._hold(listed[lowest], eased[lowest])
+                point, eased[lowest] = self._settle(target), 0
+            if point is before:
+                break
+        return point[:-1]
+
+    def levelled(self, direction: Array, A: Array) -> Array:
+        """A projection without what the easing let in, unless it needs that to keep its ties."""
+        _, sizes, binding = np.linalg.svd(A[self.held], full_matrices=False)
+        binding = binding[sizes > _TIE]
+        level = direction - (binding @ direction) @ binding
+        length = np.linalg.norm(level)
+        kept = 2 * length > np.linalg.norm(direction) and (A @ level).min() >= -_TIE * length
+        return level if kept else direction
+
+
+def _spanning(worst: Worst, size: int, random: np.random.Generator) -> tuple[Array, Array]:
+    """The whitened gradients of some margins that span all the others, and the whitening basis."""
+    batches, triangle = [np.empty((0, size))], np.zeros((size, size))
+    strength, axes = np.zeros(size), np.eye(size)
+    for _ in range(_MOST_ROUNDS):
+        probe = random.normal(size=size) / np.maximum(strength, _NULL)
+        batches.append(worst(probe @ axes, _OUTSIDE, True).wanted)
+        if not len(batches[-1]):
             break
-        total += direction / length
-        slack += tie / length
-        level &= ~risen
-    return basis @ total, slack, axes[rank:]
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, batches[-1]]), mode="r"))
+        _, strength, axes = np.linalg.svd(triangle)
+    strength /= np.sqrt(max(sum(map(len, batches)), 1))
+    real = strength > _NULL
+    basis = axes[real].T / np.maximum(strength[real], _FAINT)
+    batches = [batches.pop() @ basis for _ in range(len(batches))]  # frees each as it goes
+    return np.vstack(batches), basis
+
+
+def _inside(worst: Worst, size: int) -> tuple[Array, float]:
+    """A direction that raises every margin that can rise, and how far a tie may fall along it."""
+    random = np.random.default_rng(0)
+    A, basis = _spanning(worst, size, random)
+    projection, total, slack = _Projection(A.shape[1]), np.zeros(A.shape[1]), 0.0
+    level, target = np.ones(len(A), bool), random.uniform(1, 2, len(A)) @ A
+    for _ in range(_MOST_ROUNDS):
+        if not level.any():
+            break
+        direction = projection.of(target, A)
+        if np.linalg.norm(direction) <= CLEAR * _TIE:  # it is at least any level margin's rise
+            break
+        direction = projection.levelled(direction, A)
+        direction = direction / np.linalg.norm(direction)
+        moved = A @ direction
+        risen = level & (moved > CLEAR * _TIE)
+        if moved.min() < -_TIE or not risen.any():
+            break
+        fallen = worst(basis @ direction, _TIE, False).wanted @ basis
+        fallen = fallen[fallen @ direction < -_TIE]
+        if len(fallen):
+            A.resize((len(A) + len(fallen), A.shape[1]), refcheck=False)  # a copy would double it
+            A[-len(fallen) :], level = fallen, np.append(level, fallen @ total <= CLEAR * slack)
+        else:  # a projection lies on the cone's edge, so aim again at what it left level
+            total, slack, level = total + direction, slack + _TIE, level & ~risen
+            target = (level * random.uniform(1, 2, len(A))) @ A
+    return basis @ total, slack
 
 
 def _scales(objective: Objective, frame: Frame) -> Array:
@@ -144,31 +261,31 @@ def _scales(objective: Objective, frame: Frame) -> Array:
     return np.maximum(usual, np.abs(frame.centre))
 
 
-def search(objective: Objective, columns: Array) -> Direction | None:
-    """A direction in these columns and the intercepts that raises all the margins that one can."""
-    frame, source, random = objective.frame(columns), objective.source, np.random.default_rng(0)
-    space = Space(objective.loss, frame, _scales(objective, frame), objective.fit_intercept)
-
+def _search(objective: Objective, space: Space) -> Direction | None:
     def worst(direction: Array, slack: float, either_way: bool) -> Findings:
-        along = objective.unpack(space.step(objective, direction))
-        return source.gather(
+        along = space.along(objective, direction)
+        return objective.source.gather(
             _worst, space, along, direction, slack, either_way, merge=Findings.merge
         )
 
-    size = objective.positions(columns).size
-    known, null = np.empty((0, size)), np.eye(size)
-    direction, slack, found = np.zeros(size), 0.0, None
-    for _ in range(_MOST_ROUNDS):
-        wanted = [np.empty((0, size))]
-        if len(null):
-            wanted.append(worst(random.normal(size=len(null)) @ null, _OUTSIDE, True).wanted)
-        found = worst(direction, slack, False) if slack else None
-        wanted += [found.wanted] if found else []
-        larger = np.unique(np.vstack([known, *wanted]), axis=0)
-        if len(larger) == len(known):
-            break
-        known = larger
-        direction, slack, null = _inside(known, random)
-    if found is None or len(found.wanted) or not found.n_risen:
+    direction, slack = _inside(worst, space.size)
+    if not slack or not (found := worst(direction, slack, False)).n_risen:
         return None
     return Direction(space.step(objective, direction) / found.least, found.n_risen)
+
+
+def search(objective: Objective, columns: Array, by_class: bool = False) -> Direction | None:
+    """A direction in these columns and the intercepts that raises all the margins that one can.
+
+    One-vs-rest is searched a class at a time. `by_class` does so for softmax too, which finds only
+    the classes that are separated from all the rest.
+    """
+    frame, loss = objective.frame(columns), objective.loss
+    space = Space(loss, frame, _scales(objective, frame), objective.fit_intercept)
+    if loss.n_scores == 1 or (loss.couples_classes and not by_class):
+        return _search(objective, space)
+    spaces = (space._replace(loss=Loss(2), alone=k) for k in range(loss.n_scores))
+    found = [each for space in spaces if (each := _search(objective, space))]
+    if not found:
+        return None
+    return Direction(np.sum([each.step for each in found], 0), sum(each.n_risen for each in found))

@@ -13,7 +13,8 @@ from fastlogreg.objective import Memory, Objective
 from fastlogreg.solvers.auto import minimise
 from fastlogreg.solvers.result import DEFAULT_TOL, Result
 
-_QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 1 min
+_QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 10 s
+_BY_CLASS = 4 * _AFFORDABLE**2  # classes times the square of one's parameters: as long again
 _WHITENED = 1000  # columns: beyond this, their eigenvectors cost more than they save
 _FEW_COLUMNS = (1, 2, 3, 4, 6, 9)  # counts to try, when a direction may use more than it needs
 _PERFECT = 1e-11  # of the null loss: a fit below this predicts every row
@@ -55,15 +56,26 @@ def _squares(objective: Objective) -> Array:
     return np.maximum(squares - objective.fit_intercept * sums**2 / weight, 0)
 
 
+def _strongest(objective: Objective, result: Result, columns: Array) -> Array:
+    """The columns that can move the fit's scores furthest: as many as make a quick search."""
+    sway = np.abs(objective.coef(result.params)).max(axis=1) * objective.survey.moments.reach
+    count = max(_QUICK - objective.loss.n_intercepts, 0) // objective.loss.n_scores
+    return np.sort(columns[np.argsort(-sway[columns], kind="stable")[:count]])
+
+
 def _search(
     objective: Objective, result: Result, columns: Array, basis: Coordinates | None
 ) -> Separation | None:
-    from fastlogreg.inference import cone, projection  # SciPy's optimisers are slow to import
+    from fastlogreg.inference import cone, projection  # SciPy's solvers are slow to import
 
     size = objective.positions(columns).size
     found = projection.search(objective, result, columns, basis) if size > _QUICK else None
-    if found is None and size <= _AFFORDABLE:
-        found = cone.search(objective, columns)
+    each = size // objective.loss.n_scores
+    if found is None and each <= _AFFORDABLE and each * size <= _BY_CLASS:
+        found = cone.search(objective, columns, by_class=size > _AFFORDABLE)
+    if found is None and size > _AFFORDABLE:
+        strongest = _strongest(objective, result, columns)
+        found = cone.search(objective, strongest) if strongest.size else None
     if found is None:
         return None
     coef = objective.coef(found.step)
