@@ -5,7 +5,6 @@ The vector is the (features, scores) coefficients, then any intercepts. Those ar
 """
 
 import copy
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -82,7 +81,7 @@ class Objective:
     def _origin(self) -> tuple[Array, Array]:
         """Medians of a few rows. A typical deviation is 0 where they do not show one."""
         origin, (columns, values) = np.zeros((2, self.source.n_features)), self.source.probe()
-        if not math.isfinite(np.vdot(values, values)):
+        if not np.isfinite(values).all():
             self.source.explain_nonfinite()
         find_origin(values, columns, self.fit_intercept, origin)
         return origin[0], origin[1]
@@ -236,23 +235,23 @@ class Objective:
         params[self.n_coef :], value = self.loss.null(self.source.totals)
         return params, value
 
-    def _cancelled(self, params: Array) -> float:
-        """The rounding error of a score in the columns' own units."""
-        return 1.1e-16 * float((np.abs(self.centre) @ np.abs(self.coef(params))).max())
+    def _cancelled(self, params: Array, values: Array) -> float:
+        """The rounding error in the score of a row of these values."""
+        return 1.1e-16 * float((np.abs(values) @ np.abs(self.coef(params))).max())
 
     def noise(self, point: Point) -> float:
         """How far rounding may have moved F: in its sum, and in scores that cancel."""
-        return abs(point.value) * (
-            1e-14 + (0.0 if self._far else 2 * self._cancelled(point.params))
-        )
+        sizes = self.typical if self._far else self.typical + np.abs(self.centre)
+        return abs(point.value) * (1e-14 + 2 * self._cancelled(point.params, sizes))
 
     def unpacking_loss(self, point: Point) -> float:
         """How much F may rise when the intercepts are rounded in the columns' own units."""
+        cancelled = self._cancelled(point.params, self.centre)
         if not self._far:
-            return point.loss * self._cancelled(point.params) ** 2
+            return point.loss * cancelled**2
         (coef, intercept), exact = self.unpack(point.params), point.params[self.n_coef :]
         errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(np.float64)
-        unseen = self._cancelled(point.params) * float(np.finfo(np.longdouble).eps) / 1.1e-16
+        unseen = cancelled * float(np.finfo(np.longdouble).eps) / 1.1e-16
         if self.loss.couples_classes:  # they are rounded again when they are centred on 0
             unseen += float(np.spacing(np.abs(intercept).max()))
         rise = point.loss * (float(np.abs(errors).max()) + unseen) ** 2

@@ -321,7 +321,7 @@ def test_a_frame_is_read_once_a_pass():
 
 
 def test_the_sample_is_bounded(monkeypatch):
-    monkeypatch.setattr(dask_source, "_SAMPLE_VALUES", 4000)
+    monkeypatch.setattr(dask_source, "_MOST_VALUES", 4000)
     X, y = Synthetic(100_000, 4)()
     source, _ = training_data(da.from_array(X, (5000, 4)), y)
     sample = source.sample(source.n_rows)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -63,13 +63,14 @@ def progress(verbose: int, title: str) -> Iterator[Callable[[str], None] | None]
         yield lambda remark: display.update(task, advance=1, description=remark)
 
 
+def _serial(objective: Objective) -> AbstractContextManager[None]:
+    return serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext()
+
+
 def solve(model: Any, objective: Objective, start: Array | None = None, verbose: int = 0) -> Result:
     """Minimise with the estimator's solver."""
     total = objective.source.totals.sum() if verbose else 1.0
-    with (
-        serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext(),
-        progress(verbose, "iteration") as show,
-    ):
+    with _serial(objective), progress(verbose, "iteration") as show:
         watch = (lambda value: show(f"cost {value / total:.8g}")) if show else None
         if model.solver not in TEXTBOOK:
             return minimise(objective, model.tol, model.max_iter, start, watch=watch)
@@ -86,7 +87,8 @@ def solve(model: Any, objective: Objective, start: Array | None = None, verbose:
 
 def own_units(objective: Objective, params: Array) -> tuple[Array, Array]:
     """(scores, features) coefficients and intercepts. Softmax's free ones are centred on 0."""
-    coef, intercept = objective.unpack(params)
+    with _serial(objective):
+        coef, intercept = objective.unpack(params)
     coef = np.array(coef.T, order="C")
     if objective.loss.couples_classes:
         free = objective.penalty.free
@@ -113,7 +115,7 @@ def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning
     if not result.exists and objective.penalty.free.any():
         from fastlogreg.inference import separation
 
-        with serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext():
+        with _serial(objective):
             separated = separation.find(objective, result)
         if separated:
             result.converged = False

@@ -119,12 +119,15 @@ def sample_overlaps(objective: Objective, point: Point, columns: Array, gap: flo
     share += loss.n_classes / _BOUND * abs(gap) * source.n_rows / source.totals.sum()
     share, rarity = (share, objective.survey.rarity) if share < _MOST_SHARE else (1.0, None)
     at, frame = objective.unpack(point.params), objective.frame(columns)
-    for hub in [int(source.totals.argmax()), None] if loss.couples_classes else [None]:
-        squared = _SquaredDoubts(loss, hub)
-        if squared.affordable(columns.size):
-            grams = source.gather(_grams, squared, at, frame, share, rarity)
-            if _proves(objective, point, columns, grams, hub):
-                return True
+    hubs = [int(source.totals.argmax()), None] if loss.couples_classes else [None]
+    for rows in filter(None, (source.at_hand(), source)):
+        taken = share if rows is source else share * source.n_rows / rows.n_rows
+        for hub in hubs:
+            squared = _SquaredDoubts(loss, hub)
+            if squared.affordable(columns.size):
+                grams = rows.gather(_grams, squared, at, frame, taken, rarity)
+                if _proves(objective, point, columns, grams, hub):
+                    return True
     return False
 
 

@@ -101,8 +101,10 @@ def _add_hollow(tile: Array, width: int, at: Array, gram: Array) -> None:
     for i in range(_u(len(tile))):
         count = _u(0)
         for j in range(_u(width)):
-            at[count], tile[i, count] = j, tile[i, j]
+            at[count] = j
             count += _u(tile[i, j] != 0)
+        for one in range(count):
+            tile[i, one] = tile[i, _u(at[one])]
         for one in range(count):
             value, row = tile[i, one], _u(at[one])
             for other in range(one, count):

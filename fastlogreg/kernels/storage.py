@@ -199,19 +199,34 @@ class ColumnMajor(NamedTuple):
 def sparse_dot(X: Any, i: int, vector: Array, lead: int) -> float:
     """Row i times a column vector, while fetching the entries that are `lead` further on."""
     entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
+    flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
     a = b = c = d = 0.0  # four sums hide each other's latency; gather instructions would be slower
     while entry + _u(3) < stop:
-        a += X.data[entry] * vector[X.indices[entry], 0]
-        b += X.data[entry + _u(1)] * vector[X.indices[entry + _u(1)], 0]
-        c += X.data[entry + _u(2)] * vector[X.indices[entry + _u(2)], 0]
-        d += X.data[entry + _u(3)] * vector[X.indices[entry + _u(3)], 0]
+        a += X.data[entry] * flat[X.indices[entry]]
+        b += X.data[entry + _u(1)] * flat[X.indices[entry + _u(1)]]
+        c += X.data[entry + _u(2)] * flat[X.indices[entry + _u(2)]]
+        d += X.data[entry + _u(3)] * flat[X.indices[entry + _u(3)]]
         prefetch(signed(X.data.ctypes.data) + (signed(entry) + lead) * X.data.itemsize)
         prefetch(signed(X.indices.ctypes.data) + (signed(entry) + lead) * X.indices.itemsize)
         entry += _u(4)
     while entry < stop:
-        a += X.data[entry] * vector[X.indices[entry], 0]
+        a += X.data[entry] * flat[X.indices[entry]]
         entry += _u(1)
     return (a + b) + (c + d)
+
+
+@inline
+def add_row(X: Any, i: int, amount: float, vector: Array) -> None:
+    """Add a multiple of row i to a column vector."""
+    entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
+    flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
+    while entry + _u(3) < stop:
+        for step in range(_u(4)):
+            flat[X.indices[entry + step]] += amount * X.data[entry + step]
+        entry += _u(4)
+    while entry < stop:
+        flat[X.indices[entry]] += amount * X.data[entry]
+        entry += _u(1)
 
 
 class Compressed(NamedTuple):
@@ -244,9 +259,7 @@ class Compressed(NamedTuple):
         n_scores = _u(into.shape[1])
         if n_scores == 1:
             for i in range(start, stop):
-                residual = scores[0, i - start]
-                for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
-                    into[X.indices[entry], 0] += residual * X.data[entry]
+                add_row(X, i, scores[0, i - start], into)
             return
         for i in range(start, stop):
             for k in range(n_scores):

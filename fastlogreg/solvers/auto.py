@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective, Penalty, Point
 from fastlogreg.solvers.driver import descend
 from fastlogreg.solvers.dual import solve_dual
@@ -21,6 +22,7 @@ _SAMPLE_STEPS = 40
 _WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
 _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
+_SHARED_STEPS = 300  # of one-vs-rest, which seldom needs a third as many
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
 _FIRST_COLUMNS = 120  # of dense data; in sparse data the first few would hold most of the entries
 _GROWTH = 3  # a working set is at most this many times the columns in use
@@ -127,6 +129,27 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             rough, result = False, None
 
 
+def _one_vs_rest(objective: Objective, point: Point, goal: Goal) -> Result:
+    """All classes in the same passes; but if that crawls, as they share a step's length, singly."""
+    source, n_scores = objective.source, objective.loss.n_scores
+    if not isinstance(source, MemorySource) or goal.max_iter <= _SHARED_STEPS:
+        return descend(objective, point, goal)
+    result = descend(objective, point, replace(goal, max_iter=_SHARED_STEPS))
+    if result.converged or result.n_iter < _SHARED_STEPS:
+        return result
+    params, gap = result.params.reshape(-1, n_scores).copy(), 0.0
+    for k in range(n_scores):
+        rows = source.reweighted(source.weights, (source.labels == k).astype(np.int32))
+        origin = objective.centre, objective.typical
+        alone = Objective(rows, Loss(2), objective.penalty, objective.fit_intercept, origin)
+        left = goal.max_iter - _SHARED_STEPS
+        own = minimise(alone, goal.tol / n_scores, left, params[:, k].copy(), goal.rough)
+        params[:, k], gap = own.params, gap + own.gap
+    point = objective.evaluate(params.ravel())
+    done = gap <= goal.allowed(point.value)
+    return Result(point.params, [*result.history, point.value], done, gap)
+
+
 def minimise(
     objective: Objective,
     tol: float,
@@ -165,4 +188,6 @@ def minimise(
     )
     if objective.has_l1 and objective.source.n_features >= _WIDE:
         return _working_sets(objective, point, goal)
+    if objective.loss.n_scores > 1 and not objective.loss.couples_classes:
+        return _one_vs_rest(objective, point, goal)
     return descend(objective, point, goal)

@@ -31,6 +31,10 @@ class Plan:
     cost: float
     exact: bool
 
+    @property
+    def n_rows(self) -> float:
+        return self.fraction * self.source.n_rows
+
     def grams(self, objective: Objective, params: Array, basis: Array | None = None) -> Array:
         rarity = objective.survey.rarity if self.fraction < 1 else None
         frame, (coef, intercept) = objective.frame(self.columns, basis), objective.unpack(params)
@@ -137,6 +141,7 @@ class Factored:
     def __init__(self, objective: Objective, point: Point, curvature: Curvature) -> None:
         self._objective, self._plan = objective, curvature.plan
         self._basis: Array | None = None
+        self._blurred = np.empty((curvature.plan.columns.size, 0))
         loss, plan = objective.loss, curvature.plan
         self.whole = plan.coupled or not loss.couples_classes
         least = floors(objective, point, plan.columns)
@@ -205,7 +210,16 @@ class Factored:
         share = _WEAK_PIVOT if len(turn) < objective.source.n_rows or not ridge.all() else 1e-24
         damping[weak] = collinear * ((share * variance + 1e-21 * far) @ squares)
         penalty = (turn.T * ridge) @ turn + np.diag(damping)
+        blurred = weak[collinear & (found > 1e-22 * variance @ squares)]
+        stiffness = grams.mean(axis=0)[blurred, blurred] + ridge @ turn[:, blurred] ** 2
+        self._blurred = turn[:, blurred] / np.sqrt(stiffness)
         self._factor(curvature.params, grams, penalty, np.full(objective.size, 1e-30))
+
+    def forgone(self, gradient: Array) -> float:
+        """What F might gain between columns so far from zero that their rounding hides how they
+        differ. No step goes that way, as it may fit nothing but the rounding.
+        """
+        return float(np.square(self._blurred.T @ self._objective.coef(gradient)).sum()) / 2
 
     def solve(self, gradient: Array) -> Array:
         objective, basis = self._objective, self._basis

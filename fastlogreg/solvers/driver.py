@@ -74,7 +74,7 @@ class _Descent:
         is below `aim`, what to spend on that.
         """
         model, point = self.model, self.point
-        doubt = _DOUBT_EXACT if model.exact else _DOUBT_SAMPLED if model.whole else _DOUBT_PARTIAL
+        doubt = _DOUBT_EXACT if model.close else _DOUBT_SAMPLED if model.whole else _DOUBT_PARTIAL
         gap = doubt * step.predicted
         renewal = max(model.allowance, _LATER_SHARE * self.spent)
         if model.stepper.outgrown(point, step, gap <= aim):
@@ -188,7 +188,7 @@ class _Descent:
             self.point = best_shift(objective, self.point)
             self.history[-1] = self.point.value
         objective.memory.point = self.point
-        gap += objective.unpacking_loss(self.point)
+        gap += objective.unpacking_loss(self.point) + self.model.forgone(self.point.gradient)
         return Result(self.point.params, self.history, gap <= goal.allowed(self.point.value), gap)
 
 

@@ -7,7 +7,6 @@ is also a floor under F, which proves when to stop.
 import math
 
 import numpy as np
-from scipy.special import entr
 
 from fastlogreg.kernels import dual
 from fastlogreg.kernels.jit import Array
@@ -19,8 +18,17 @@ from fastlogreg.sources import MemorySource
 _FEWEST_COLUMNS = 500  # with fewer, a Hessian is cheap and does better
 _MOST_REACH = 20  # C * weight * a row's squared length: the epochs needed grow in step with it
 _BIAS = 0.03  # of that length: more would jolt the intercepts, and less would hold them back
+# Neighbouring rows are read in runs, as each jump costs as much as a short row. Long runs would
+# keep too much of one order, which slows the ascent.
+_RUN_VALUES, _LONGEST_RUN = 270, 8
 _SLOW = 0.75  # an epoch that gains this share of the last one's gain does no better than L-BFGS
 _MOST_EPOCHS = 60
+
+
+def _entropy(p: Array) -> Array:
+    logs = np.log(np.maximum(p, 1e-300))
+    logs *= p
+    return np.negative(logs, out=logs)
 
 
 class _Ascent:
@@ -29,18 +37,20 @@ class _Ascent:
         self.C, self.bias = 1 / objective.penalty.ridge[0], _BIAS * length * objective.fit_intercept
         self.work = source.matrix.work(n_scores)
         n_blocks = source.n_sums(self.work, objective.n_coef)
-        self.duals = np.zeros((source.n_rows, n_scores))
+        self.duals = np.zeros((source.n_rows, n_scores + 1))
         self.coefs = np.zeros((n_blocks, source.n_features, n_scores))
         self.states = np.zeros((n_blocks, dual.NOTES + 1, n_scores + 16))
         self.intercept, self.slopes = objective.unpack(objective.null[0])[1], np.zeros(n_scores)
+        self.run = min(1 + _RUN_VALUES * source.n_rows // source.n_entries, _LONGEST_RUN)
         self.random = np.random.default_rng(0)
 
     def epoch(self) -> float:
         """Visit each row once, in a new order. Returns about how much the dual rose."""
         source, loss, states = self.source, self.objective.loss, self.states
         source.tally.passes += 1
-        origin, stride = (int(share * source.n_rows) for share in self.random.uniform(0.1, 0.9, 2))
-        while math.gcd(stride, source.n_rows) != 1:
+        n_runs = -(-source.n_rows // self.run)
+        origin, stride = (int(share * n_runs) for share in self.random.uniform(0.1, 0.9, 2))
+        while math.gcd(stride, n_runs) != 1:
             stride += 1
         intercepts = states[:, dual.INTERCEPT, : loss.n_scores]
         intercepts[:] = self.intercept - self.C * self.bias * self.slopes
@@ -48,8 +58,8 @@ class _Ascent:
         for start, stop in source.matrix.slabs(self.work):
             dual.ascend(
                 len(states), source.matrix.view, int(loss.n_scores == 1), loss.couples_classes,
-                source.labels, source.weights, source.offset, self.C, self.bias, origin, stride,
-                start, stop, self.duals, self.coefs, states,
+                source.labels, source.weights, source.offset, self.C, self.bias, self.run, origin,
+                stride, -(-start // self.run), -(-stop // self.run), self.duals, self.coefs, states,
             )  # fmt: skip
         for copy in self.coefs[1:]:
             self.coefs[0] += copy
@@ -68,20 +78,20 @@ class _Ascent:
         """The point that has been reached, and a bound on its gap."""
         objective, source, coef = self.objective, self.source, self.coefs[0]
         point = objective.evaluate(objective.pack(coef, self.intercept))
-        sizes = np.minimum(np.abs(self.duals), 1.0)
+        duals, lengths = self.duals[:, :-1], self.duals[:, -1]
+        sizes = np.minimum(np.abs(duals), 1.0)
+        rests = 1 - sizes
         if objective.loss.couples_classes:
-            entropy = entr(np.where(self.duals < 0, 1 - sizes, sizes))
+            entropy = _entropy(np.where(duals < 0, rests, sizes))
         else:
-            entropy = entr(sizes) + entr(1 - sizes)
+            entropy = _entropy(sizes) + _entropy(rests)
         if source.has_offset:
-            entropy += self.duals * source.offset[:, None]
-        slopes = self._total(self.duals) * objective.fit_intercept
+            entropy += duals * source.offset[:, None]
+        slopes = self._total(duals) * objective.fit_intercept
         floor = self._total(entropy).sum() - np.vdot(coef, coef) / (2 * self.C)
         gap = max(point.value - floor - slopes @ self.intercept, 0.0)
         # That floor is out by the slopes times the intercepts' error, which the gap itself limits.
-        freedom = (
-            1 / self._total(sizes * (1 - sizes)) + self.C * self.states[:, dual.NOTES, 1].max()
-        )
+        freedom = 1 / self._total(sizes * rests) + self.C * lengths.max()
         doubt = float(slopes**2 @ freedom) / 2
         return point, (math.sqrt(doubt) + math.sqrt(doubt + gap)) ** 2
 

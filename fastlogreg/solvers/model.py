@@ -1,6 +1,7 @@
 """The curvature that a fit has bought so far, and the directions that it gives."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastlogreg.solvers.spectral import Spectral
 from fastlogreg.sources import Source
 
 _AMPLE = 100  # rows a column: such a sample's Hessian cuts the gap fiftyfold a step
+_CLOSE = 500  # and with this many tame rows, it is within a tenth of the exact one
 _FAR_MORE = 3  # times the sample's rows, for which it pays to read all the others
 _MOVED = 1.0  # in score: curvature is then more out of date than it is short of rows
 _MOST_RENEWALS = 3  # after which the sample itself is at fault
@@ -75,7 +77,7 @@ def _rows(objective: Objective, point: Point, allowance: float, before: "Model |
         return source
     if not _ample(sample) and objective.survey.rarity:  # it is too thin for the rare columns
         whole = plan(objective, source, model_columns(objective, point), allowance)
-        if whole and whole.fraction * source.n_rows > _FAR_MORE * sample.n_rows:
+        if whole and whole.n_rows > _FAR_MORE * sample.n_rows:
             return source
     return sample
 
@@ -95,10 +97,11 @@ class Model:
         if before:
             if isinstance(before.stepper, QuasiNewton) and not before.whole:
                 pairs = before.stepper.pairs
-            del before.stepper  # free it first
+            del before.stepper, before.forgone  # free them first
         curvature = _curvature(objective, point, source, allowance, reuse=not before)
         self.exact = curvature is not None and curvature.plan.exact
         self.sketched = curvature is None
+        self.forgone: Callable[[Array], float] = lambda gradient: 0.0
         self.stepper: QuasiNewton | ProximalNewton
         if curvature is None:
             budget = max(_SKETCH_SHARE * allowance, min(allowance, 2 * objective.pass_cost + 2e7))
@@ -110,6 +113,7 @@ class Model:
                 self.stepper = ProximalNewton(objective, point, curvature)
             else:
                 factored = Factored(objective, point, curvature)
+                self.forgone = factored.forgone
                 if factored.whole:
                     pairs = deque(maxlen=_PAIRS_BESIDE_A_HESSIAN)
                 self.stepper = QuasiNewton(objective, factored, pairs)
@@ -118,6 +122,12 @@ class Model:
         if reach.min(initial=1.0) < _TINY:
             _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
         self.whole: bool = self.stepper.whole  # whether it models every direction
+        self.close = self.exact or bool(
+            curvature
+            and self.whole
+            and objective.survey.rarity is None
+            and curvature.plan.n_rows >= _CLOSE * (curvature.plan.columns.size + 1)
+        )
         self._reach, self._objective = objective.per_param(reach, 1.0), objective
 
     def renewable(self, point: Point) -> bool:

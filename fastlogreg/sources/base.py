@@ -115,6 +115,10 @@ class Source(ABC):
     def columns(self, index: Array) -> "Source | None":
         """The same rows with only these ascending columns; None if that takes too much memory."""
 
+    def at_hand(self) -> "MemorySource | None":
+        """If a pass is dear: some rows that are in memory already, each with its own weight."""
+        return None
+
     def most_columns(self) -> int:
         """The most that `columns` can give, where that does not depend on which they are."""
         return self.n_features

@@ -19,7 +19,10 @@ from fastlogreg.sources.dask_chunks import Chunks, changed
 from fastlogreg.sources.dense import RowMajor
 from fastlogreg.sources.memory import MemorySource
 
-_SAMPLE_VALUES = 8_000_000  # 64 MB: on 50 columns, each pass then cuts the gap a thousandfold
+# The sample has a fortieth of the values, which travel in about the time of a pass; but no less
+# than 32 MB, nor more than 64 MB. On 50 columns, each pass then cuts the gap a thousandfold.
+_TRAVELLING, _LEAST_VALUES, _MOST_VALUES = 1 / 40, 4_000_000, 8_000_000
+_SMALL_RESULTS = 1_000_000  # values, in the gradients of all chunks together
 _SAMPLE_ROWS = 400_000  # on narrow data, more would not save a pass
 _SAMPLE_SHARE = 4  # of a large chunk, one row in this many at most: no solver asks for more
 _SMALL_CHUNK = 500  # rows that may all be taken
@@ -44,6 +47,7 @@ class Scan(NamedTuple):
     totals: Array
     no_labels: Any  # an empty slice of y, which shows its type
     n_entries: int
+    weighted: bool
     sample: Sample | None  # None if no row has weight
 
 
@@ -66,7 +70,8 @@ def _sample(part: MemorySource, share: float, rarity: Rarity | None = None) -> S
     """The chunk's share of the bounded sample. It has a row of every class that has weight."""
     if not part.totals.any():
         return None
-    budget = min(_SAMPLE_ROWS, _SAMPLE_VALUES * part.n_rows / max(part.n_entries, 1))
+    values = min(max(_TRAVELLING * part.n_entries / share, _LEAST_VALUES), _MOST_VALUES)
+    budget = min(_SAMPLE_ROWS, values * part.n_rows / max(part.n_entries, 1))
     wanted = min(share * budget, max(part.n_rows / _SAMPLE_SHARE, _SMALL_CHUNK))
     drawn = [part.sample(int(wanted) + 2, rarity)]
     if (missed := (part.totals > 0) & (drawn[0].totals == 0)).any():
@@ -95,7 +100,14 @@ def _joined(samples: list[Sample]) -> Sample:
 
 def _scan(share: float, X: Any, y: Any, weights: Any, offset: Any) -> Scan:
     part, classes = _part(X, y, weights, offset)
-    return Scan(classes, part.totals, as_vector(y)[:0].copy(), part.n_entries, _sample(part, share))
+    return Scan(
+        classes,
+        part.totals,
+        as_vector(y)[:0].copy(),
+        part.n_entries,
+        weights is not None,
+        _sample(part, share),
+    )
 
 
 def scan(chunks: Chunks) -> dict[int, Scan]:
@@ -190,6 +202,9 @@ class DaskSource(Source):
         self._opening = self._in_memory(samples)
         self.n_features, self.sparse = self._opening.n_features, self._opening.sparse
         self.has_offset = self._opening.has_offset
+        self._weighted = coding.multipliers is not None or any(
+            each.weighted for each in scans.values()
+        )
         self.latency = _ROUND_TRIP + _A_TASK * len(scans) + _LOADING_A_VALUE * self.n_entries
 
     def _in_memory(self, samples: list[Sample]) -> MemorySource:
@@ -198,13 +213,17 @@ class DaskSource(Source):
         weights = weights * (self.totals / np.bincount(labels, weights, self.totals.size))[labels]
         return MemorySource(as_matrix(X), labels, self.totals, weights, offset, self._threads)
 
-    def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
+    def _jobs(self, job: Callable[..., Any], *arguments: Any) -> dict[int, Callable[..., Any]]:
         self.tally.passes += 1
-        jobs = {at: partial(self._coding.run, job, arguments, n) for at, n in self._sizes.items()}
-        return self._chunks.reduce(jobs, merge, with_X=self.n_features > 0)
+        return {at: partial(self._coding.run, job, arguments, n) for at, n in self._sizes.items()}
+
+    def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
+        return self._chunks.reduce(self._jobs(job, *arguments), merge, self.n_features > 0)
 
     def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
-        return self.gather(MemorySource.evaluate, loss, coef, intercept, merge=_add_each)
+        jobs, chunks = self._jobs(MemorySource.evaluate, loss, coef, intercept), self._chunks
+        reduce = chunks.reduce_small if coef.size * len(jobs) < _SMALL_RESULTS else chunks.reduce
+        return reduce(jobs, _add_each, self.n_features > 0)
 
     def grams(
         self,
@@ -248,6 +267,9 @@ class DaskSource(Source):
         )
         stand_in.whole = self
         return stand_in
+
+    def at_hand(self) -> MemorySource | None:
+        return None if self._weighted else self._opening.reweighted(ABSENT)
 
     def explain_nonfinite(self) -> None:
         self.gather(MemorySource.explain_nonfinite, merge=lambda one, other: None)

@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import dask
@@ -15,11 +16,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from dask._task_spec import DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
 from dask.base import get_scheduler
 
 from fastlogreg.kernels.threads import serial_blas, thread_count
 from fastlogreg.sources.convert import check_length
+from fastlogreg.sources.dask_workers import Home, batches, fetching, this_home
 
 _FAN_IN = 16  # results merged by one task: few tasks, and few results in memory at once
 _MOST_FUSED = 64  # tasks; a chunk that takes more is a computation that Dask should spread out
@@ -76,13 +78,13 @@ def _attempt(job: Job, chunk: int, *blocks: Any) -> Any:
         return _Fault(chunk, str(error))
 
 
-def _if_aligned(job: Job, chunk: int, *blocks: Any) -> tuple[int, Any] | None:
-    """The chunk's length and the job's result; None if the inputs' blocks differ in length."""
+def _if_aligned(job: Job, chunk: int, *blocks: Any) -> tuple[int, Any, Home | None] | None:
+    """The chunk's length, the job's result and where it ran; None if the lengths differ."""
     lengths = {_length(block) for block in blocks if getattr(block, "ndim", 0)}
     if len(lengths) > 1:
         return None
     (length,) = lengths
-    return length, _attempt(job, chunk, *blocks) if length else None
+    return length, _attempt(job, chunk, *blocks) if length else None, this_home()
 
 
 def _or_raise(job: Job, chunk: int, sizes: list[int] | None, *blocks: Any) -> Any:
@@ -112,9 +114,13 @@ class Chunks:
             raise ValueError(f"X must have rows and columns; this one has {X.ndim} dimensions.")
         self._get = get_scheduler(collections=[X])
         self._options = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
+        self._options |= fetching(self._get)
+        self._homes: dict[int, Home | None] = {}  # of the chunks, if workers hold them ready
         self._given: dict[Any, Any] = {}  # it also keeps the futures of persisted data alive
         self._inputs = {"X": self._blocks(X)}
         for name, values in others.items():
+            if dask.is_dask_collection(values) and not values.ndim:
+                values = values.compute()
             self._inputs[name] = self._blocks(values) if dask.is_dask_collection(values) else values
         self.sizes = self._inputs["X"].sizes
         self._align(trusting=True)
@@ -225,6 +231,11 @@ class Chunks:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def _persisted(self) -> bool:
+        """Whether every block of X is a future, which no task has to make."""
+        nodes = (self._graph.get(key) for keys in self._inputs["X"].keys for key in keys)
+        return all(node is None or isinstance(node, Alias) for node in nodes)
+
     def scan(self, job: Callable[[int], Job]) -> dict[int, Any]:
         """The result of `job(chunk)` on each chunk that has rows. It learns `sizes`."""
         for last in (False, True):
@@ -235,8 +246,10 @@ class Chunks:
             if last:
                 raise changed()
             self._align(trusting=False)
-        self.sizes = [size for size, _ in found]
-        results = {at: result for at, (size, result) in enumerate(found) if size}
+        self.sizes = [size for size, *_ in found]
+        results = {at: result for at, (size, result, _) in enumerate(found) if size}
+        if self._persisted():
+            self._homes = {at: found[at][2] for at in results}
         for result in results.values():
             if isinstance(result, _Fault):
                 raise result.error(self.sizes)
@@ -252,8 +265,26 @@ class Chunks:
                 parts = map(TaskRef, keys[at : at + _FAN_IN])
                 graph[name, at] = Task((name, at), _merged, merge, *parts)
             keys = [(name, at) for at in groups]
-        result = _merged(merge, *self._run(graph, keys))
-        if isinstance(result, _Fault):
+        return self._settled(merge, self._run(graph, keys))
+
+    def reduce_small(self, jobs: Mapping[int, Job], merge: Any, with_X: bool = True) -> Any:
+        """As `reduce`, for results so small that all may come here to be merged, in order.
+
+        The chunks that a worker holds then share its tasks, which spares the scheduler.
+        """
+        if not self._homes:
+            return self.reduce(jobs, merge, with_X)
+        (shared, nodes), name = self._plan(with_X), _name("pass")
+        groups, tasks = batches(self._homes), {}
+        for at, group in enumerate(groups):
+            parts = (Task(None, _apply, partial(_attempt, jobs[c], c), nodes[c]) for c in group)
+            tasks[name, at] = Task((name, at), _tuple, *parts)
+        found = self._run(shared | tasks, list(tasks))
+        results = dict(zip(chain(*groups), chain(*found), strict=True))
+        return self._settled(merge, [results[at] for at in jobs])
+
+    def _settled(self, merge: Any, results: Sequence[Any]) -> Any:
+        if isinstance(result := _merged(merge, *results), _Fault):
             raise result.error(self.sizes)
         return result
 

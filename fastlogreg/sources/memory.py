@@ -54,7 +54,7 @@ class MemorySource(Source):
             frozen(weights),
             frozen(self.labels if labels is None else labels),
         )
-        other.totals = np.bincount(other.labels, weights)
+        other.totals = np.bincount(other.labels, weights if weights.size else None) * 1.0
         return other
 
     def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
