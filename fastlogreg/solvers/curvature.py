@@ -210,7 +210,8 @@ class Factored:
         share = _WEAK_PIVOT if len(turn) < objective.source.n_rows or not ridge.all() else 1e-24
         damping[weak] = collinear * ((share * variance + 1e-21 * far) @ squares)
         penalty = (turn.T * ridge) @ turn + np.diag(damping)
-        blurred = weak[collinear & (found > 1e-22 * variance @ squares)]
+        spread = np.maximum(np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / weight, 1e-16 * variance)
+        blurred = weak[collinear & (found > 1e-22 * spread @ squares)]
         stiffness = grams.mean(axis=0)[blurred, blurred] + ridge @ turn[:, blurred] ** 2
         self._blurred = turn[:, blurred] / np.sqrt(stiffness)
         self._factor(curvature.params, grams, penalty, np.full(objective.size, 1e-30))
