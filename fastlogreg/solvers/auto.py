@@ -24,9 +24,9 @@ _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
 _SHARED_STEPS = 300  # of one-vs-rest, which seldom needs a third as many
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
-_FIRST_COLUMNS = 120  # of dense data; in sparse data the first few would hold most of the entries
+_FIRST_COLUMNS = 30  # of dense data; in sparse data the first few would hold most of the entries
+_SHORT = 1000  # with fewer rows, twice as many cost less than another round
 _GROWTH = 3  # a working set is at most this many times the columns in use
-_SPARE = 1.1  # and may be cut to fit in memory, if it is still this many times those it must keep
 _ROUGH_GAP = 1e-2  # of F, while the working set is still changing
 
 
@@ -86,7 +86,7 @@ def _sample_start(objective: Objective, null: Array, null_value: float) -> Point
 def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
     """Solve on a set of columns, check the rest with one pass, and repeat."""
     history, columns, result, rough = [point.value], np.arange(0), None, True
-    narrow = None
+    narrow, first = None, _FIRST_COLUMNS * (2 if objective.source.n_rows < _SHORT else 1)
     while True:
         pressures = pressure(objective, point)
         wanting = pressures > 1
@@ -98,20 +98,14 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             return Result(point.params, history, done, result.gap)
         count = n_wanting + n_wanting // 4 + 20
         if not objective.source.sparse:
-            count = min(count, max(_GROWTH * used, _FIRST_COLUMNS))
-        kept = used
+            count = min(count, max(_GROWTH * used, first))
         if result is not None and not rough:  # never shrink again, so that this ends
-            pressures[columns], kept = np.inf, columns.size
-            count = kept + int(wanting.sum()) + 10
+            pressures[columns], count = np.inf, columns.size + int(wanting.sum()) + 10
+        before, columns = columns, strongest(pressures, count)
         rough = rough and n_wanting > 1.2 * used + 10 and len(history) < goal.max_iter // 2
-        room = min(objective.source.most_columns(), pressures.size // 2)
-        before, columns = (
-            columns,
-            strongest(pressures, min(count, room) if room > _SPARE * kept else count),
-        )
         if not np.array_equal(before, columns):
             narrow = None  # free the old copy before making the new
-            narrow = objective.on_columns(columns) if columns.size <= room else None
+            narrow = objective.on_columns(columns) if 2 * count < pressures.size else None
         if narrow is None:
             result = descend(objective, point, replace(goal, max_iter=left))
             return replace(result, history=history + result.history[1:])

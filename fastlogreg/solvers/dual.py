@@ -106,7 +106,7 @@ def solve_dual(objective: Objective, goal: Goal) -> tuple[Point, float] | None:
         and goal.max_iter
         and not (objective.has_l1 or isinstance(objective.loss, Ordinal))
         and 0 < ridge.min() == ridge.max()
-        and 3 * source.n_rows * (objective.loss.n_scores - 1) <= source.matrix.most_copied()
+        and source.matrix.may_copy(3 * source.n_rows * (objective.loss.n_scores - 1))
     ):
         return None
     length = float((source.probe()[1] ** 2).sum(axis=1).mean())

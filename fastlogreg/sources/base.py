@@ -119,10 +119,6 @@ class Source(ABC):
         """If a pass is dear: some rows that are in memory already, each with its own weight."""
         return None
 
-    def most_columns(self) -> int:
-        """The most that `columns` can give, where that does not depend on which they are."""
-        return self.n_features
-
     @abstractmethod
     def local(self) -> "MemorySource":
         """All the rows if they are in memory, or else a sample that stands for them."""

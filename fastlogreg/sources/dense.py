@@ -36,11 +36,8 @@ class RowMajor(_Dense):
         fitting = _TILE_BYTES // (self.dtype.itemsize * max(self.shape[1], 1)) // 8 * 8
         return min(max(fitting, 8 if n_scores == 1 else 64), 256)
 
-    def most_columns(self) -> int:
-        return self.most_copied() // self.shape[0]
-
     def columns(self, index: Array, threads: int) -> Matrix | None:
-        if index.size > self.most_columns():
+        if not self.may_copy(self.shape[0] * index.size):
             return None
         return RowMajor(self.dense(np.arange(self.shape[0]), index, threads, self.dtype))
 

@@ -14,7 +14,7 @@ from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 _THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
 _CALL_WORK = 1_000_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
 _LOSS_WORK = 30  # a score's exponential and logarithm, in multiply-adds
-_COPY_BYTES = 32 << 20  # a copy of some columns may take this, plus a twelfth of X
+_COPY_BYTES = 32 << 20  # a copy of some columns may take this, plus a twentieth of X
 
 
 class Matrix(ABC):
@@ -55,12 +55,9 @@ class Matrix(ABC):
         """(features, scores) in the layout that this storage's kernels take."""
         return np.ascontiguousarray(coef if self.sparse else coef.T)
 
-    def most_copied(self) -> int:
-        """How many values a fit may copy."""
-        return _COPY_BYTES // (self.dtype.itemsize + 4 * self.sparse) + self.n_entries // 12
-
-    def most_columns(self) -> int:
-        return self.shape[1]
+    def may_copy(self, n_entries: int) -> bool:
+        size = self.dtype.itemsize + 4 * self.sparse
+        return n_entries * size <= _COPY_BYTES + self.n_entries * size // 20
 
     def work(self, n_scores: int = 1) -> int:
         """About how many multiply-adds a pass is worth."""

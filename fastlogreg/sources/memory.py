@@ -270,9 +270,6 @@ class MemorySource(Source):
         other.tally = Tally()
         return other
 
-    def most_columns(self) -> int:
-        return self.matrix.most_columns()
-
     def columns(self, index: Array) -> "MemorySource | None":
         if not index.size:
             return self.with_values(np.empty((self.n_rows, 0)))

@@ -96,7 +96,7 @@ class Compressed(Matrix):
         indptr = np.zeros(self.shape[0] + 1, self._arrays[2].dtype)
         lasso.count_kept(n_blocks, self.view, places, indptr[1:])
         size = int(np.cumsum(indptr, out=indptr)[-1])
-        if size > self.most_copied():
+        if not self.may_copy(size):
             return None
         data, indices = np.empty(size, self.dtype), np.empty(size, indptr.dtype)
         lasso.copy_kept(n_blocks, self.view, places, indptr, data, indices)
