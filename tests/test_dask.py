@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from threadpoolctl import threadpool_info
 
 import fastlogreg
@@ -357,6 +357,22 @@ def test_each_task_takes_one_thread(client):
     found = source.gather(threads, merge=lambda one, other: one + other)
     assert len(found) == 4
     assert all(pid != os.getpid() and set(counts) == {1} for pid, *counts in found)
+
+
+def test_chunks_that_workers_hold_share_tasks_and_need_no_pass_to_prove_overlap(client):
+    X, y = Synthetic(60_000, 8)()
+    held = dask.persist(chunked(X, (5_000,) * 12), chunked(y, (5_000,) * 12))
+    with get_task_stream() as stream:
+        model = LogisticRegression(C=np.inf).fit(*held)
+    passes = [task for task in stream.data if "fastlogreg_pass" in str(task["key"])]
+    assert_optimal(model, X, y)
+    assert 0 < len(passes) <= 2 * (model.n_passes_ - 1)
+
+
+def test_a_weight_that_is_a_dask_scalar():
+    X, y = Synthetic(6000, 3)()
+    model = LogisticRegression().fit(chunked(X), y, da.ones(3).sum())
+    assert_optimal(model, X, y, np.full(6000, 3.0))
 
 
 def test_a_killed_worker_costs_time_not_the_answer(client, tmp_path):

@@ -96,6 +96,7 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
         if result is not None and (not left or not (rough or wanting.any())):
             done = result.converged and not (rough or wanting.any())
             return Result(point.params, history, done, result.gap)
+        later = replace(goal, max_iter=left, earlier=len(history) - 1)
         count = n_wanting + n_wanting // 4 + 20
         if not objective.source.sparse:
             count = min(count, max(_GROWTH * used, first))
@@ -107,10 +108,10 @@ def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             narrow = None  # free the old copy before making the new
             narrow = objective.on_columns(columns) if 2 * count < pressures.size else None
         if narrow is None:
-            result = descend(objective, point, replace(goal, max_iter=left))
+            result = descend(objective, point, later)
             return replace(result, history=history + result.history[1:])
         at = objective.positions(columns)
-        part = replace(goal, max_iter=left, rough=max(goal.rough, _ROUGH_GAP * rough), polish=False)
+        part = replace(later, rough=max(goal.rough, _ROUGH_GAP * rough), polish=False)
         result = solve_small(narrow, point.params[at], part) or descend(
             narrow, narrow.penalised(point.params[at], point.loss, point.loss_gradient[at]), part
         )

@@ -24,6 +24,9 @@ _CHECK_PRICE = 1e9  # always worth paying for a whole Hessian, to confirm a stop
 _HOLLOW = 5  # or a fifth of that, where under a fifth of X is stored: its passes are so quick
 # The gap is taken as the predicted decrease times one of these, by the kind of curvature.
 _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
+# An L1 fit that needs over this many iterations has nearly flat valleys, as along rare words that
+# share their rows. The doubt then grows with the square of the count, up to a limit.
+_BRISK, _DOUBT_SLOW = 28, 100.0
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
 _IDLE_STEPS = 8  # in a row that lower neither F nor the predicted decrease
@@ -35,6 +38,7 @@ class _Descent:
     def __init__(self, objective: Objective, start: Point, goal: Goal) -> None:
         self.objective, self.goal, self.point = objective, goal, start
         self.history, self.predictions, self.spent = [start.value], [math.inf], 0.0
+        self.newton_steps = 0
         source, allowance = objective.source, _FIRST_PASSES * objective.pass_cost + _SMALL_COST
         hollow = _HOLLOW * source.n_entries < source.n_rows * source.n_features
         self.check_price = _CHECK_PRICE / _HOLLOW**hollow
@@ -69,6 +73,15 @@ class _Descent:
         share = 0.0 if self.polish else self.goal.tol * 1e-2
         return min(self.goal.allowed(value), max(share, 1e-19) * value)
 
+    def fall(self) -> float:
+        """How far F has fallen lately; or, if the falls shrink slowly, twice what is to come."""
+        history, window = self.history, 3 + len(self.history) // 8
+        if len(history) <= window:
+            return math.inf
+        last = history[-1 - window] - history[-1]
+        before = history[max(-1 - 2 * window, -len(history))] - history[-1 - window]
+        return last * max(1.0, 2 * last / max(before - last, 0.2 * last, 1e-300))
+
     def gap(self, step: Step, aim: float, stuck: bool = False) -> tuple[float, float]:
         """A cautious estimate of F less its minimum; and, if only new curvature can show that it
         is below `aim`, what to spend on that.
@@ -90,11 +103,10 @@ class _Descent:
         negligible = max(1e-13 * point.value, 1e-3 * aim * stuck)
         if gap * fade > negligible and length * fade > _LONG_STEP:
             return math.inf, renew if length < _LONG_STEP else 0.0
-        history, window = self.history, 4 + len(self.history) // 8
-        fall = history[-window] - history[-1] if len(history) >= window else math.inf
+        fall = self.fall()
         if model.whole:
             gap = max(gap, doubt * model.stepper.unexplored(point)) * fade
-            if len(history) > _CRAWLING:
+            if self.newton_steps > _CRAWLING:
                 gap = max(gap, _DOUBT_PARTIAL * fall)
             return gap, renew if gap > aim else 0.0
         if (bound := ridge_bound(self.objective, point)) <= aim:
@@ -102,6 +114,9 @@ class _Descent:
         # Partial curvature can miss flat directions. F must also have stopped falling, and a whole
         # Hessian has the last word where one is affordable.
         gap = gap if stuck else max(gap, fall)
+        if self.objective.has_l1 and not stuck:
+            taken = len(self.history) + self.goal.earlier
+            gap *= min(max((taken / _BRISK) ** 2, 1.0), _DOUBT_SLOW)
         if gap > aim:
             return gap, 0.0
         price = max(0.5 * self.spent, self.check_price)
@@ -130,6 +145,8 @@ class _Descent:
         """The next step and the gap, on new curvature if that is due."""
         step = self.model.stepper.step(self.point, aim)
         gap, price = self.gap(step, aim)
+        if not price and self.model.faded(self.point):
+            price = self.model.allowance
         if gap > aim and (price or self.too_slow(step, aim)):
             self.rebuild(price or self.allowance())
             step = self.model.stepper.step(self.point, aim)
@@ -148,6 +165,7 @@ class _Descent:
             return False
         self.model.stepper.learn(self.point, point)
         self.model.steps += 1
+        self.newton_steps += self.model.whole
         self.predictions.append(step.predicted)
         self.point = point
         self.history.append(point.value)

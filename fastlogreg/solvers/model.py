@@ -21,6 +21,7 @@ _MOST_RENEWALS = 3  # after which the sample itself is at fault
 _NARROW = 150  # up to this many columns, an L1 model simply takes them all
 _MOST = 0.5  # and so it does if it needs this share of them: it would soon outgrow fewer
 _SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
+_SKETCH_STEPS, _FADED = 10, 0.6  # after so many, a sketch is renewed if the loss is down to this
 _PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
 _TINY = 1e-130  # the curvature of a column this small underflows; only a penalty makes that moot
 _TOGETHER = 0.6  # no row is at the far end of every column: their joint reach is about this
@@ -122,6 +123,7 @@ class Model:
         if reach.min(initial=1.0) < _TINY:
             _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
         self.whole: bool = self.stepper.whole  # whether it models every direction
+        self._loss = point.loss
         self.close = self.exact or bool(
             curvature
             and self.whole
@@ -140,6 +142,11 @@ class Model:
             and _ample(sample)
             and self.shift(point.params - self.params) > _MOVED
         )
+
+    def faded(self, point: Point) -> bool:
+        """Whether this is a sketch of rows that have since lost much of their curvature."""
+        aged = self.sketched and self.steps >= _SKETCH_STEPS and not self._objective.has_l1
+        return aged and point.loss < _FADED * self._loss
 
     def shift(self, change: Array) -> float:
         """About the most that a change of the parameters moves any row's score.

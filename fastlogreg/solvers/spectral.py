@@ -11,6 +11,9 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.sources import MemorySource
 
 _MAX_VALUES = 2_000_000  # in the matrix of directions, of which a few are alive at once
+# Below this share of the null loss, few sparse rows have any curvature, and most directions have
+# the penalty's alone. A full diagonal would spread those apart, so it is made fainter.
+_NEARLY_FITTED, _FAINTER = 0.3, 0.05
 _LEAST_RANK = 8  # fewer directions do not repay their pass
 _ROWS_A_DIRECTION = 24  # in the sample from which dense directions are found
 _SAMPLE_VALUES = 3_000_000  # and its greatest size
@@ -42,6 +45,9 @@ class Spectral:
             )
         # A column whose rows have lost all curvature must not take an endless step.
         least = np.abs(objective.coef(point.gradient)) * (1e-6 * self.reach[:, None]) + 1e-290
+        ridged = source.sparse and ridge.all() and not objective.has_l1
+        if ridged and point.loss < _NEARLY_FITTED * objective.null[1]:
+            variance = _FAINTER * variance
         diagonal = variance[:, None] * shares + ridge[:, None]
         if strong is None:
             self._inverse, self._strong = live[:, None] / np.maximum(diagonal, least), None

@@ -1,0 +1,132 @@
+"""The methods that "auto" keeps for one kind of data, each against an independent solve."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import Problem, minimum
+from sklearn import linear_model
+
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SeparationWarning
+from fastlogreg.benchmark.synthetic import Synthetic
+from fastlogreg.estimators.data import training_data
+from fastlogreg.losses import Loss
+from fastlogreg.solvers import auto, dual
+from fastlogreg.solvers.result import Goal
+from fastlogreg.sources.base import Frame
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")
+
+
+@pytest.fixture
+def without_descent(monkeypatch):
+    """The general solver would hide a special one that gave up."""
+    monkeypatch.setattr(auto, "descend", lambda *_: pytest.fail("it fell back on `descend`"))
+
+
+def fitted(X, y, kind, extra, **options):
+    random = np.random.default_rng(1)
+    weights = random.integers(0, 4, len(y)) * 1.0 if extra == "weights" else None
+    options["fit_intercept"] = extra != "no intercept"
+    model = LogisticRegression(multi_class="ovr" if kind == "ovr" else "auto", **options)
+    problem = Problem(
+        X.toarray() if sp.issparse(X) else X, y, kind, model.C, model.l1_ratio,
+        1.0 if weights is None else weights, fit_intercept=model.fit_intercept,
+    )  # fmt: skip
+    return model.fit(X, y, weights), problem
+
+
+@pytest.mark.parametrize("extra", [None, "weights", "no intercept"])
+@pytest.mark.parametrize(
+    ("kind", "l1_ratio"), [("binary", 0), ("binary", 1), ("ovr", 0.5), ("softmax", 0)]
+)
+def test_small_problems_reach_rounding_error(draw, without_descent, kind, l1_ratio, extra):
+    X, y = draw(200, 14, 2 if kind == "binary" else 3, raw=extra != "no intercept")
+    model, problem = fitted(X, y, kind, extra, l1_ratio=l1_ratio)
+    value = problem.value_of(model)
+    assert value <= minimum(problem) * (1 + 1e-12)
+    assert_allclose(model.cost_history_[-1] * problem.weights.sum(), value, rtol=1e-10)
+
+
+def test_a_small_fit_does_not_vouch_for_a_quasi_separated_optimum(draw):
+    X, y = draw(200, 3)
+    X[:, 0] = 0
+    X[np.flatnonzero(y)[:2], 0] = 1
+    with pytest.warns(SeparationWarning):
+        LogisticRegression(C=np.inf).fit(X, y)
+
+
+@pytest.mark.parametrize("extra", [None, "weights", "no intercept"])
+@pytest.mark.parametrize("kind", ["binary", "ovr", "softmax"])
+def test_text_is_solved_in_the_dual(without_descent, kind, extra):
+    X, y = Synthetic(700, 500, 2 if kind == "binary" else 3, text=True)()
+    order = np.argsort(y, kind="stable")
+    model, problem = fitted(X[order], y[order], kind, extra)
+    value = problem.value_of(model)
+    least = minimum(problem, problem.parameters(model))
+    assert value - least <= problem.allowed(least)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_dual_bounds_the_gap_at_every_epoch(threads):
+    X, y = Synthetic(3_000, 600, text=True)()
+    offset = np.random.default_rng(0).normal(size=len(y))
+    source = training_data(X, y, offset=offset, n_jobs=threads).source
+    objective = auto.Objective(source, Loss(2), auto.Penalty.of(1, 0, np.ones(600)))
+    least = minimum(Problem(X.toarray(), y, offset=offset))
+    ascent = dual._Ascent(objective, source, 1.0)
+    for _ in range(15):
+        ascent.epoch()
+        point, bound = ascent.checked()
+        assert point.value - least <= bound + 1e-10
+    assert bound < Goal(1e-4, 1, 2 * least).allowed(least)
+
+
+def test_raw_word_counts():
+    X, y = Synthetic(1_500, 4_000, text=True)()
+    X.data = np.ceil(np.random.default_rng(0).pareto(1.5, X.nnz))
+    model, problem = fitted(X, y, "binary", None)
+    theirs = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y)
+    assert problem.value_of(model) <= problem.value_of(theirs) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array])
+def test_a_gram_matrix_that_skips_zeros(storage):
+    random = np.random.default_rng(0)
+    X = np.hstack([np.eye(70)[random.integers(70, size=300)], random.normal(size=(300, 3))])
+    weights, centre = random.uniform(size=300), np.append(np.zeros(70), [1.0, 2.0, 3.0])
+    source = training_data(storage(X), np.arange(300) % 2, weights).source
+    frame = Frame(np.arange(73), centre, filled=4)
+    assert frame.hollow
+    Z = np.column_stack([X - centre, np.ones(300)])
+    found = source.grams(Loss(2), np.zeros((73, 1)), np.zeros(1), frame)[0]
+    assert_allclose(found, (Z.T * weights / 4) @ Z, atol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.0625, 0.45])
+def test_a_sample_weighs_each_class_fairly(share):
+    y = np.random.default_rng(0).uniform(size=400_000) < 0.4
+    sample = training_data(np.zeros((len(y), 1)), y).source.sample(int(share * len(y)))
+    assert_allclose(sample.totals, np.bincount(y), rtol=4 / (share * len(y)) ** 0.5)
+
+
+@pytest.mark.parametrize("pair", [(-1, 1), (1.5, -2.5), (0.0, 3.0), ("b", "a"), (True, False)])
+def test_two_labels_of_any_type_and_a_late_third(pair):
+    y = np.array(pair)[np.random.default_rng(0).integers(2, size=9_000)]
+    for labels in (y, np.append(y, y[:1].astype(float) + 9 if y.dtype.kind != "U" else "c")):
+        source, classes = training_data(np.zeros((len(labels), 1)), labels)
+        assert_array_equal(classes, np.unique(labels))
+        assert_array_equal(classes[source.labels], labels)
+        assert_array_equal(source.totals, np.unique(labels, return_counts=True)[1])
+
+
+def test_a_fold_is_not_misled_by_the_one_before(draw):
+    X, y = draw(3_000, 6)
+    X[600:, 0], X[7, 1] = 0, 1e6  # only the first fold lacks this column and this outlier
+    folds = [(np.delete(np.arange(3_000), test), test) for test in np.arange(3_000).reshape(5, -1)]
+    model = LogisticRegressionCV(Cs=[0.01, 1, 100], cv=folds[::-1]).fit(X, y)
+    for path, (train, _) in zip(model.coefs_paths_[:, 0, :, 0], folds[::-1], strict=True):
+        for found, C in zip(path, model.Cs_, strict=True):
+            problem = Problem(X[train], y[train], C=C)
+            least = minimum(problem)
+            assert problem.value(found[:-1, None], found[-1:]) - least <= problem.allowed(least)
