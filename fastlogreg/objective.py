@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogreg.kernels.gram import find_origin
 from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.sampling import find_origin
 from fastlogreg.losses import Loss
 from fastlogreg.sources import MemorySource, Source
 from fastlogreg.sources.base import Frame
@@ -83,7 +83,7 @@ class Objective:
         origin, (columns, values) = np.zeros((2, self.source.n_features)), self.source.probe()
         if not np.isfinite(values).all():
             self.source.explain_nonfinite()
-        find_origin(values, columns, self.fit_intercept, origin)
+        find_origin(values.copy(), columns, self.fit_intercept, origin)
         return origin[0], origin[1]
 
     def _set_penalty(self, penalty: Penalty) -> None:

@@ -82,6 +82,12 @@ def test_the_dual_bounds_the_gap_at_every_epoch(threads):
     assert bound < Goal(1e-4, 1, 2 * least).allowed(least)
 
 
+def test_wide_sparse_rows_with_no_values():
+    model = LogisticRegression().fit(sp.csr_array((2_000, 1_600)), np.arange(2_000) % 4 == 0)
+    assert not model.coef_.any()
+    assert_allclose(model.intercept_, -np.log(3))
+
+
 def test_raw_word_counts():
     X, y = Synthetic(1_500, 4_000, text=True)()
     X.data = np.ceil(np.random.default_rng(0).pareto(1.5, X.nnz))
@@ -120,13 +126,19 @@ def test_two_labels_of_any_type_and_a_late_third(pair):
         assert_array_equal(source.totals, np.unique(labels, return_counts=True)[1])
 
 
-def test_a_fold_is_not_misled_by_the_one_before(draw):
-    X, y = draw(3_000, 6)
-    X[600:, 0], X[7, 1] = 0, 1e6  # only the first fold lacks this column and this outlier
-    folds = [(np.delete(np.arange(3_000), test), test) for test in np.arange(3_000).reshape(5, -1)]
-    model = LogisticRegressionCV(Cs=[0.01, 1, 100], cv=folds[::-1]).fit(X, y)
-    for path, (train, _) in zip(model.coefs_paths_[:, 0, :, 0], folds[::-1], strict=True):
-        for found, C in zip(path, model.Cs_, strict=True):
-            problem = Problem(X[train], y[train], C=C)
-            least = minimum(problem)
-            assert problem.value(found[:-1, None], found[-1:]) - least <= problem.allowed(least)
+@pytest.mark.parametrize("flaw", [None, "rare levels", "twins but in one fold"])
+def test_no_fold_learns_from_another(draw, flaw):
+    X, y = draw(30_000, 20)
+    if flaw == "rare levels":
+        X[:, 5:] = np.eye(30_000, 15)[np.random.default_rng(0).permutation(30_000)]
+    elif flaw:
+        X[:20_000, 0] = X[:20_000, 1]
+    folds = [(np.setdiff1d(range(30_000), test), test) for test in np.arange(30_000).reshape(3, -1)]
+    model = LogisticRegressionCV(Cs=[0.01, 1, 1e4], cv=folds).fit(X, y)
+    for path, (train, _) in zip(model.coefs_paths_[:, 0, :, 0], folds, strict=True):
+        theirs = linear_model.LogisticRegression(C=1e4, solver="newton-cholesky", tol=1e-10)
+        expected = theirs.fit(X[train], y[train]).coef_[0]
+        unseen = ~X[train].any(axis=0)
+        assert_array_equal(path[-1, :-1][unseen], 0)
+        common = slice(5 if flaw == "rare levels" else 20)
+        assert_allclose(path[-1, common], expected[common], atol=3e-3)

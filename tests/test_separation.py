@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from scipy.optimize import linprog, nnls
 
 from fastlogreg import LogisticRegression, OrdinalLogisticRegression, SeparationWarning
-from fastlogreg.inference import cone, projection
+from fastlogreg.inference import projection
+from fastlogreg.inference.active_set import Projection
 
 X_Q = np.repeat([0.0, 0.0, 1.0], 10)[:, None]
 Y_Q = np.repeat([0, 1, 1], 10)
@@ -168,7 +169,7 @@ def test_ties_among_float32_columns_far_from_zero_without_an_intercept():
 
 def test_the_stepwise_projection_agrees_with_scipy_as_rows_and_targets_change():
     rng = np.random.default_rng(0)
-    A, stepwise = rng.normal(size=(300, 30)) + 0.3, cone._Projection(30)
+    A, stepwise = rng.normal(size=(300, 30)) + 0.3, Projection(30)
     for n in (5, 60, 60, 300):
         target = rng.normal(size=30) + 0.5
         expected = target + nnls(A[:n].T, -target)[0] @ A[:n]

@@ -170,7 +170,8 @@ class LogisticRegressionCV(SummaryMixin):
                     )
                 for r, ratio in enumerate(ratios):
                     fits: list[Any] = [None] * Cs.size
-                    guide = guides.get(key := (r, fold.kept.tobytes()))
+                    key = r, fold.kept.tobytes()
+                    guide = guides[key] if key in guides and fold.firm else None
                     for c, objective, result in walk(self, fold.objective, Cs, ratio, guide):
                         fits[c] = fitting.own_units(objective, result.params)
                         paths[f, r, c], n_iter[f, r, c] = fold.widened(*fits[c]), result.n_iter

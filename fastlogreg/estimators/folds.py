@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import kept_classes
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Quadratic
 from fastlogreg.sources import MemorySource
 
+_FIRM = 1e-4  # the least variance of any mix of standardised columns, if none is to count as flat
+_MOST_GUIDED = 500  # columns: with more, finding that out costs more than a guide saves
 _ABSENT_CLASS = -100.0  # the intercept, below the lowest, of a class that a fold never trained on
 
 
@@ -47,6 +51,20 @@ class Fold:
         self.objective = fitting.make_objective(
             model, source.reweighted(train, labels), self.loss, 1, 0
         )
+
+    @cached_property
+    def firm(self) -> bool:
+        """Whether its own rows fix every coefficient, so that it may start from another fold's.
+
+        That fold saw this one's held-out rows, and a flat direction would remember them.
+        """
+        survey = self.objective.survey
+        sample, frame = survey.sample, self.objective.frame()
+        if sample is None or survey.rarity or sample.n_features > _MOST_GUIDED:
+            return False
+        gram = sample.grams(Quadratic(), np.zeros((sample.n_features, 1)), np.zeros(1), frame)[0]
+        scale = np.diag(gram) ** -0.5
+        return bool(np.linalg.eigvalsh(gram * scale * scale[:, None])[0] > _FIRM)
 
     def widened(self, coef: Array, intercept: Array) -> Array:
         """(classes or 1, features + 1) coefficients and intercepts for all the classes."""

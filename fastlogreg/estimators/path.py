@@ -51,7 +51,7 @@ def walk(
         here = objective.with_penalty(
             Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors)
         )
-        if guide:
+        if guide and not here.penalty.free.any():  # with no optimum, a start is never forgotten
             theirs = objective.pack(guide[at][0].T, guide[at][1])
             if start is None or (theirs != before).any():
                 start = np.where(

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr_delete, qr_insert, solve_triangular
 
 from fastlogreg.inference import margins
+from fastlogreg.inference.active_set import TIE, Projection
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss
@@ -19,17 +19,13 @@ from fastlogreg.objective import Objective
 from fastlogreg.sources import MemorySource
 from fastlogreg.sources.base import Frame
 
-_TIE = 1e-9  # classes that overlap by less than this share of a column's spread only touch
 CLEAR = 100  # a margin rises if it is this many times what a tie may be
-_BINDS = _TIE / 10  # a margin that falls further is held up, which leaves room within a tie
 _FAINT = 2e-6  # fainter directions are not whitened in full, or rounding would pass for overlap
 _NULL = 1e-14  # a fainter direction is only rounding
 _OUTSIDE = 100  # a margin that moves this many times as far as the set's do is outside their span
 _MARGINS_A_PARAMETER = 2  # that join the set in a round
-_SHORTLIST = 40  # falling margins that are tried before the whole set is looked at again
 _SCALE_VALUES = 200_000  # read to find each column's usual size
 _MOST_ROUNDS = 200  # a guard: thirty are many
-_MOST_LISTS = 1000  # a guard against cycling: a hundred shortlists are many
 
 
 class Direction(NamedTuple):
@@ -134,74 +130,6 @@ def _worst(
     return Findings(found[np.abs(found @ direction) > slack], count, least)
 
 
-class _Projection:
-    """Projects on the cone A v >= 0 by Lawson and Hanson's active set, kept between calls.
-
-    An extra coordinate s eases the cone to A v + _TIE s >= 0, so that the rounding between tied
-    margins cannot pass for overlap. The projection is read from an orthogonal factor: as a sum of
-    rows times their multipliers, which may be huge, it would cancel.
-    """
-
-    def __init__(self, size: int) -> None:
-        self.q, self.r = np.eye(size + 1, order="F"), np.empty((size + 1, 0), order="F")
-        self.held, self.multipliers = np.empty(0, np.intp), np.empty(0)
-
-    def _settle(self, target: Array) -> Array:
-        """The projection with the held margins level, once those that would rise are let go."""
-        while True:
-            count, turned = self.held.size, target @ self.q
-            wished = solve_triangular(self.r[:count], -turned[:count], check_finite=False)
-            loose = np.flatnonzero(wished <= 0)
-            if not loose.size:
-                self.multipliers = wished
-                return self.q[:, count:] @ turned[count:]
-            now = self.multipliers
-            shares = now[loose] / (now[loose] - wished[loose] + 1e-300)
-            first = loose[shares.argmin()]
-            self.multipliers = np.delete(np.maximum(now + shares.min() * (wished - now), 0), first)
-            self.held = np.delete(self.held, first)
-            self.q, self.r = qr_delete(
-                self.q, self.r, first, which="col", overwrite_qr=True, check_finite=False
-            )
-
-    def _hold(self, index: int, eased: Array) -> None:
-        self.q, self.r = qr_insert(
-            self.q, self.r, eased.copy(), self.held.size, "col", overwrite_qru=True,
-            check_finite=False,
-        )  # fmt: skip
-        self.held, self.multipliers = np.append(self.held, index), np.append(self.multipliers, 0.0)
-
-    def of(self, target: Array, A: Array) -> Array:
-        """The projection of `target`. A may have gained rows since the last call."""
-        target = np.append(target, 0.0)
-        point = self._settle(target)
-        for _ in range(_MOST_LISTS):
-            moved = A @ point[:-1]
-            moved[self.held] = np.inf
-            listed, before = np.argsort(moved)[:_SHORTLIST], point
-            listed = listed[np.isfinite(moved[listed])]
-            eased = np.column_stack([A[listed], np.full(listed.size, _TIE)])
-            for _ in listed:
-                moved = eased @ point
-                lowest = moved.argmin()
-                if moved[lowest] >= -_BINDS * np.linalg.norm(point):
-                    break
-                self._hold(listed[lowest], eased[lowest])
-                point, eased[lowest] = self._settle(target), 0
-            if point is before:
-                break
-        return point[:-1]
-
-    def levelled(self, direction: Array, A: Array) -> Array:
-        """A projection without what the easing let in, unless it needs that to keep its ties."""
-        _, sizes, binding = np.linalg.svd(A[self.held], full_matrices=False)
-        binding = binding[sizes > _TIE]
-        level = direction - (binding @ direction) @ binding
-        length = np.linalg.norm(level)
-        kept = 2 * length > np.linalg.norm(direction) and (A @ level).min() >= -_TIE * length
-        return level if kept else direction
-
-
 def _spanning(worst: Worst, size: int, random: np.random.Generator) -> tuple[Array, Array]:
     """The whitened gradients of some margins that span all the others, and the whitening basis."""
     batches, triangle = [np.empty((0, size))], np.zeros((size, size))
@@ -224,27 +152,27 @@ def _inside(worst: Worst, size: int) -> tuple[Array, float]:
     """A direction that raises every margin that can rise, and how far a tie may fall along it."""
     random = np.random.default_rng(0)
     A, basis = _spanning(worst, size, random)
-    projection, total, slack = _Projection(A.shape[1]), np.zeros(A.shape[1]), 0.0
+    projection, total, slack = Projection(A.shape[1]), np.zeros(A.shape[1]), 0.0
     level, target = np.ones(len(A), bool), random.uniform(1, 2, len(A)) @ A
     for _ in range(_MOST_ROUNDS):
         if not level.any():
             break
         direction = projection.of(target, A)
-        if np.linalg.norm(direction) <= CLEAR * _TIE:  # it is at least any level margin's rise
+        if np.linalg.norm(direction) <= CLEAR * TIE:  # it is at least any level margin's rise
             break
         direction = projection.levelled(direction, A)
         direction = direction / np.linalg.norm(direction)
         moved = A @ direction
-        risen = level & (moved > CLEAR * _TIE)
-        if moved.min() < -_TIE or not risen.any():
+        risen = level & (moved > CLEAR * TIE)
+        if moved.min() < -TIE or not risen.any():
             break
-        fallen = worst(basis @ direction, _TIE, False).wanted @ basis
-        fallen = fallen[fallen @ direction < -_TIE]
+        fallen = worst(basis @ direction, TIE, False).wanted @ basis
+        fallen = fallen[fallen @ direction < -TIE]
         if len(fallen):
             A.resize((len(A) + len(fallen), A.shape[1]), refcheck=False)  # a copy would double it
             A[-len(fallen) :], level = fallen, np.append(level, fallen @ total <= CLEAR * slack)
         else:  # a projection lies on the cone's edge, so aim again at what it left level
-            total, slack, level = total + direction, slack + _TIE, level & ~risen
+            total, slack, level = total + direction, slack + TIE, level & ~risen
             target = (level * random.uniform(1, 2, len(A))) @ A
     return basis @ total, slack
 

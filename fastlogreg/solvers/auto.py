@@ -1,4 +1,4 @@
-"""`solver="auto"`: start from a sample's answer, and under L1 work on the columns that matter."""
+"""`solver="auto"`: choose a method, and a point to start it from."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,10 +11,10 @@ from fastlogreg.objective import Objective, Penalty, Point
 from fastlogreg.solvers.driver import descend
 from fastlogreg.solvers.dual import solve_dual
 from fastlogreg.solvers.lbfgs import ridge_bound
-from fastlogreg.solvers.proximal import pressure, strongest
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
 from fastlogreg.solvers.small import solve_small
+from fastlogreg.solvers.working_sets import working_sets
 from fastlogreg.sources import MemorySource
 
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
@@ -24,10 +24,7 @@ _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
 _SHARED_STEPS = 300  # of one-vs-rest, which seldom needs a third as many
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
-_FIRST_COLUMNS = 30  # of dense data; in sparse data the first few would hold most of the entries
-_SHORT = 1000  # with fewer rows, twice as many cost less than another round
-_GROWTH = 3  # a working set is at most this many times the columns in use
-_ROUGH_GAP = 1e-2  # of F, while the working set is still changing
+_ROUGH_GAP = 1e-2  # of F, while the weights are still capped
 
 
 def null_model(objective: Objective) -> tuple[Array, float]:
@@ -83,47 +80,6 @@ def _sample_start(objective: Objective, null: Array, null_value: float) -> Point
     return objective.evaluate(null)
 
 
-def _working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
-    """Solve on a set of columns, check the rest with one pass, and repeat."""
-    history, columns, result, rough = [point.value], np.arange(0), None, True
-    narrow, first = None, _FIRST_COLUMNS * (2 if objective.source.n_rows < _SHORT else 1)
-    while True:
-        pressures = pressure(objective, point)
-        wanting = pressures > 1
-        used, n_wanting = int(np.isinf(pressures).sum()), int(wanting.sum())
-        wanting[columns] = False
-        left = goal.max_iter + 1 - len(history)
-        if result is not None and (not left or not (rough or wanting.any())):
-            done = result.converged and not (rough or wanting.any())
-            return Result(point.params, history, done, result.gap)
-        later = replace(goal, max_iter=left, earlier=len(history) - 1)
-        count = n_wanting + n_wanting // 4 + 20
-        if not objective.source.sparse:
-            count = min(count, max(_GROWTH * used, first))
-        if result is not None and not rough:  # never shrink again, so that this ends
-            pressures[columns], count = np.inf, columns.size + int(wanting.sum()) + 10
-        before, columns = columns, strongest(pressures, count)
-        rough = rough and n_wanting > 1.2 * used + 10 and len(history) < goal.max_iter // 2
-        if not np.array_equal(before, columns):
-            narrow = None  # free the old copy before making the new
-            narrow = objective.on_columns(columns) if 2 * count < pressures.size else None
-        if narrow is None:
-            result = descend(objective, point, later)
-            return replace(result, history=history + result.history[1:])
-        at = objective.positions(columns)
-        part = replace(later, rough=max(goal.rough, _ROUGH_GAP * rough), polish=False)
-        result = solve_small(narrow, point.params[at], part) or descend(
-            narrow, narrow.penalised(point.params[at], point.loss, point.loss_gradient[at]), part
-        )
-        history += result.history[1:]
-        if result.n_iter:
-            params = np.zeros(objective.size)
-            params[at] = result.params
-            point = objective.evaluate(params)
-        elif rough:
-            rough, result = False, None
-
-
 def _one_vs_rest(objective: Objective, point: Point, goal: Goal) -> Result:
     """All classes in the same passes; but if that crawls, as they share a step's length, singly."""
     source, n_scores = objective.source, objective.loss.n_scores
@@ -177,12 +133,14 @@ def minimise(
     if not close and (found := solve_dual(objective, goal)):
         warm, gap = found
         if gap <= goal.allowed(warm.value):
+            if watch:
+                watch(warm.value)
             return Result(warm.params, [null_value, warm.value], True, gap)
     point = (
         warm if warm and warm.value <= null_value else _sample_start(objective, null, null_value)
     )
     if objective.has_l1 and objective.source.n_features >= _WIDE:
-        return _working_sets(objective, point, goal)
+        return working_sets(objective, point, goal)
     if objective.loss.n_scores > 1 and not objective.loss.couples_classes:
         return _one_vs_rest(objective, point, goal)
     return descend(objective, point, goal)

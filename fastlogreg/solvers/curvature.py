@@ -85,10 +85,11 @@ def plan(
 
 @dataclass(frozen=True)
 class Curvature:
-    """Gram matrices as formed at `params`."""
+    """Gram matrices as formed at `params`, where the loss was `loss`."""
 
     plan: Plan
     params: Array
+    loss: float
     grams: Array
 
 

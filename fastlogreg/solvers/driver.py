@@ -96,11 +96,14 @@ class _Descent:
             return gap, 0.0
         # A row's curvature falls by at most a factor of e for each unit that its score moves.
         shift = model.shift(point.params - model.params)
+        if model.whole:  # many columns may move together, unseen; but the loss then shows it
+            shift = max(shift, math.log(model.loss + 1e-300) - math.log(point.loss + 1e-300))
         fade = math.exp(min(shift, 50)) if model.whole else 1.0
         renew = renewal if model.whole and shift > _STALE_SHIFT else 0.0
         # While a far outlier holds the curvature, long steps predict almost no decrease.
         length = model.shift(step.direction)
-        negligible = max(1e-13 * point.value, 1e-3 * aim * stuck)
+        negligible = min(1e-13 * point.value, 1e-5 * self.goal.allowed(point.value))
+        negligible = max(negligible, 1e-3 * aim * stuck)
         if gap * fade > negligible and length * fade > _LONG_STEP:
             return math.inf, renew if length < _LONG_STEP else 0.0
         fall = self.fall()

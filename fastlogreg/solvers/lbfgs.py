@@ -52,8 +52,8 @@ class QuasiNewton:
             # Made conjugate to the last, a pair is what exact line searches would have given.
             last_moved, last_change, last = self.pairs[-1]
             one, other = float(moved @ last_change), float(last_moved @ change)
-            left = curvature - one * other / last
-            if (one - other) ** 2 < _SKEW * left * last and left > 1e-3 * curvature:
+            left, skew = curvature - one / last * other, one - other
+            if skew / last * skew < _SKEW * left and left > 1e-3 * curvature:
                 daxpy(last_moved, moved, a=-one / last)
                 daxpy(last_change, change, a=-one / last)
                 curvature = left

@@ -55,7 +55,9 @@ def _curvature(
         chosen = plan(objective, source, columns, allowance, coupled=False)
     memory.curvature = None  # free the old before forming the new
     if chosen is not None:
-        memory.curvature = Curvature(chosen, point.params, chosen.grams(objective, point.params))
+        memory.curvature = Curvature(
+            chosen, point.params, point.loss, chosen.grams(objective, point.params)
+        )
     return memory.curvature
 
 
@@ -123,7 +125,7 @@ class Model:
         if reach.min(initial=1.0) < _TINY:
             _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
         self.whole: bool = self.stepper.whole  # whether it models every direction
-        self._loss = point.loss
+        self.loss = curvature.loss if curvature else point.loss
         self.close = self.exact or bool(
             curvature
             and self.whole
@@ -146,7 +148,7 @@ class Model:
     def faded(self, point: Point) -> bool:
         """Whether this is a sketch of rows that have since lost much of their curvature."""
         aged = self.sketched and self.steps >= _SKETCH_STEPS and not self._objective.has_l1
-        return aged and point.loss < _FADED * self._loss
+        return aged and point.loss < _FADED * self.loss
 
     def shift(self, change: Array) -> float:
         """About the most that a change of the parameters moves any row's score.

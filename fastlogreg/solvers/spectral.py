@@ -68,7 +68,9 @@ class Spectral:
         per_row = curved.n_entries / n_rows * (8 if curved.sparse else 2.5)
 
         def sampled(rank: int) -> int:
-            wanted = min(_ROWS_A_DIRECTION * rank, int(_SAMPLE_VALUES * n_rows / curved.n_entries))
+            wanted = min(
+                _ROWS_A_DIRECTION * rank, int(_SAMPLE_VALUES * n_rows / (curved.n_entries + 1))
+            )
             return n_rows if curved.sparse or 2 * wanted > n_rows or wanted < 2 * rank else wanted
 
         def cost(rank: int) -> float:

@@ -16,15 +16,15 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, Task, TaskRef, convert_legacy_graph
 from dask.base import get_scheduler
 
 from fastlogreg.kernels.threads import serial_blas, thread_count
 from fastlogreg.sources.convert import check_length
+from fastlogreg.sources.dask_graph import needed, take_private
 from fastlogreg.sources.dask_workers import Home, batches, fetching, this_home
 
 _FAN_IN = 16  # results merged by one task: few tasks, and few results in memory at once
-_MOST_FUSED = 64  # tasks; a chunk that takes more is a computation that Dask should spread out
 
 Job = Callable[..., Any]  # takes one chunk of each input
 
@@ -173,7 +173,7 @@ class Chunks:
                 for at, keys in enumerate(each.keys):
                     tasks[name, label, at] = Task((name, label, at), _length, TaskRef(keys[0]))
         if tasks:
-            graph = _needed(convert_legacy_graph(self._given) | tasks, list(tasks))
+            graph = needed(convert_legacy_graph(self._given) | tasks, list(tasks))
             found = defaultdict(list)
             for (_, label, _), size in zip(tasks, self._run(graph, list(tasks)), strict=True):
                 found[label].append(size)
@@ -210,12 +210,12 @@ class Chunks:
                 (name, at): Task((name, at), _tuple, X if with_X else None, *rest)
                 for at, (X, *rest) in enumerate(self._rows)
             }
-            graph = _needed(self._graph | ends, list(ends))
+            graph = needed(self._graph | ends, list(ends))
             users = defaultdict(set)
             for key, node in graph.items():
                 for used in node.dependencies:
                     users[used].add(key)
-            nodes = [Task.fuse(*_take_private(graph, users, key), key=key) for key in ends]
+            nodes = [Task.fuse(*take_private(graph, users, key), key=key) for key in ends]
             self._plans[with_X] = graph, nodes
         return self._plans[with_X]
 
@@ -314,27 +314,3 @@ def _tuple(*blocks: Any) -> tuple[Any, ...]:
 
 def _apply(job: Job, blocks: tuple[Any, ...]) -> Any:
     return job(*blocks)
-
-
-def _needed(graph: dict[Any, GraphNode], keys: list[Any]) -> dict[Any, GraphNode]:
-    """The part of the graph that these keys need. Futures are keys that it does not hold."""
-    needed = {}
-    while keys:
-        key = keys.pop()
-        if key in graph and key not in needed:
-            needed[key] = graph[key]
-            keys.extend(graph[key].dependencies)
-    return needed
-
-
-def _take_private(graph: dict[Any, Any], users: Mapping[Any, set[Any]], end: Any) -> list[Any]:
-    """Remove from the graph the task `end`, and the tasks that serve nothing else."""
-    private = {end: graph[end]}
-    waiting = list(graph[end].dependencies)
-    while waiting and len(private) <= _MOST_FUSED:
-        key = waiting.pop()
-        loads = key in graph and not isinstance(graph[key], DataNode)
-        if loads and key not in private and users[key] <= private.keys():
-            private[key] = graph[key]
-            waiting.extend(graph[key].dependencies)
-    return [graph.pop(key).substitute({}, key=key) for key in ([end] if waiting else private)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogreg.kernels import gram, passes
+from fastlogreg.kernels import passes, sampling
 from fastlogreg.kernels.jit import ABSENT, Array, frozen
 from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 
@@ -89,7 +89,7 @@ class Matrix(ABC):
         columns = self.every_column if columns is None else columns
         out = np.empty((rows.size, columns.size), dtype)
         n_blocks = self.n_blocks(threads, 8 * out.size)
-        gram.take_rows(n_blocks, self.view, rows, columns, self.places(columns), out)
+        sampling.take_rows(n_blocks, self.view, rows, columns, self.places(columns), out)
         return out
 
     def predict(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogreg.kernels import gram, passes
+from fastlogreg.kernels import gram, passes, sampling
 from fastlogreg.kernels.jit import ABSENT, Array, frozen
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss
@@ -46,6 +46,7 @@ class MemorySource(Source):
         self.matrix, self.n_entries, self.sparse = matrix, matrix.n_entries, matrix.sparse
         self.n_rows, self.n_features = matrix.shape
         self._rarities: tuple[Rarity, Array] | None = None
+        self._probed: tuple[Array, Array] | None = None
 
     def reweighted(self, weights: Array, labels: Array | None = None) -> "MemorySource":
         """The same rows with other weights and, if given, other class indices."""
@@ -54,6 +55,7 @@ class MemorySource(Source):
             frozen(weights),
             frozen(self.labels if labels is None else labels),
         )
+        other._probed = None
         other.totals = np.bincount(other.labels, weights if weights.size else None) * 1.0
         return other
 
@@ -232,12 +234,15 @@ class MemorySource(Source):
         return self._rarities[1]
 
     def probe(self) -> tuple[Array, Array]:
+        if self._probed is not None:
+            return self._probed
         rows = (_PROBE_AT * self.n_rows).astype(np.intp)
         if self.weights.size and not self.weights[rows].all():
             used = np.flatnonzero(self.weights)
             rows = used[(_PROBE_AT * used.size).astype(np.intp)]
         columns = self.matrix.used_columns(rows)
-        return columns, self.matrix.dense(rows, columns)
+        self._probed = columns, self.matrix.dense(rows, columns)
+        return self._probed
 
     def sample(self, n_rows: int, rarity: Rarity | None = None) -> "MemorySource":
         present, extra = self.totals > 0, ABSENT
@@ -251,7 +256,7 @@ class MemorySource(Source):
                 self.n_rows, 0.1 * n_rows / self.n_rows
             )
         rows, weights = np.empty(3 * n_rows + 16, np.intp), np.empty(3 * n_rows + 16)
-        count = gram.pick_rows(self.labels, rates, self.weights, frozen(extra), rows, weights)
+        count = sampling.pick_rows(self.labels, rates, self.weights, frozen(extra), rows, weights)
         return self.take(rows[:count], weights[:count])
 
     def take(self, rows: Array, weights: Array | None = None) -> "MemorySource":
