@@ -3,6 +3,7 @@
 Newton's method on columns whitened by QR at every step, with a log barrier for L1.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,7 +69,7 @@ class Problem:
         scores = self.Z @ coef.astype(np.longdouble if cancels else float)
         losses = self.losses(scores.astype(float), self.centred(coef, intercept))[0]
         penalty = reference.penalty(coef, self.C, self.l1_ratio, self.factors[:, None])
-        return self.weights @ losses + penalty
+        return math.fsum(self.weights * losses) + penalty  # a dot product drifts by 1e-12
 
     def parameters(self, model):
         if self.kind == "ordinal":

@@ -14,7 +14,7 @@ def test_the_promise_is_kept_or_separation_is_reported(seed, monkeypatch):
     assert outcome in ("right", "separated"), story
 
 
-@pytest.mark.parametrize("seed", [4884, 33142, 100043])
+@pytest.mark.parametrize("seed", [4884, 33142, 100043, 200279])
 def test_what_rounding_hides_is_not_passed_over_in_silence(seed):
     outcome, story = judge(seed)
     assert outcome in ("right", "warned"), story

@@ -31,6 +31,7 @@ _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature bef
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
 _IDLE_STEPS = 8  # in a row that lower neither F nor the predicted decrease
 _CRAWLING = 500  # iterations: Newton steps that need more are blind to some direction
+_PATIENCE = 4e11  # some tens of seconds: a crawl that has cost this much is given up
 _RETRIES = 6  # with ever better curvature, after steps have stopped helping
 
 
@@ -187,7 +188,8 @@ class _Descent:
             step, gap = self.propose(aim)
             if gap <= aim or self.point.value <= floor:
                 break
-            if len(self.history) > goal.max_iter:
+            hopeless = self.newton_steps > _CRAWLING and self.spent > _PATIENCE
+            if len(self.history) > goal.max_iter or hopeless:
                 gap = self.gap(step, goal.allowed(self.point.value))[0]
                 break
             if idle <= _IDLE_STEPS and self.advance(step):

@@ -10,6 +10,9 @@ from fastlogreg.solvers.line_search import Step
 
 _SWEEPS = 40  # of coordinate descent, which quickly finds most of the support
 _PIVOT_WORK = 2e8  # multiply-adds a call: Ctrl-C is only seen between calls
+# A step along nearly collinear columns meets a curvature of 1e-14 that is only rounding. The true
+# one, which decides the gain, is taken to be up to 1e5 times less.
+_HIDDEN = 1e-14 * 1e5 / 2
 _CALLS = 50  # after which a step is taken as it stands
 
 
@@ -103,6 +106,7 @@ class ProximalNewton:
 
     def step(self, point: Point, aim: float) -> Step:
         direction, slope, predicted = np.zeros(point.params.size), 0.0, 0.0
+        self._stride = 0.0  # the step's squared length, on a unit diagonal
         slopes, loss = point.gradient, self._objective.loss
         if loss.couples_classes:  # the loss's slopes sum to 0 over classes, but for rounding
             drift = point.loss_gradient.reshape(-1, loss.n_scores).mean(axis=1)
@@ -115,6 +119,7 @@ class ProximalNewton:
             l1 = self._objective.l1[at] * scale
             target, model = _lasso(hessian, l1, start, gradient, aim)
             move = target - start
+            self._stride += float(move @ move)
             direction[at] = np.where(target == 0, -point.params[at], move * scale)
             growth = np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
             slope += float(gradient @ move + l1 @ growth)
@@ -122,7 +127,8 @@ class ProximalNewton:
         return Step(direction, slope, abs(predicted), stretch_above=0.3)
 
     def unexplored(self, point: Point) -> float:
-        return 0.0
+        """What the last step might have gained, had the Hessian's rounding not held it back."""
+        return _HIDDEN * self._stride
 
     def outgrown(self, point: Point, step: Step, finishing: bool) -> bool:
         """Whether columns outside the model now matter: any, when the fit would otherwise end."""
