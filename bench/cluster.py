@@ -199,14 +199,15 @@ def cost(disk, held, n_workers, repeats):
         source, at = training_data(X, y).source, (np.zeros((X.shape[1], 1)), np.zeros(1))
         return timed(lambda: source.evaluate(Loss(2), *at), 2 * repeats)[0]
 
-    def tiny(n_chunks):
+    def tiny(n_chunks, keep):
         X = da.random.default_rng(0).random((20 * n_chunks, disk[0].shape[1]), chunks=(20, -1))
-        return dask.persist(X, X[:, 0] > 0.5)
+        return dask.persist(X, X[:, 0] > 0.5) if keep else (X, X[:, 0] > 0.5)
 
-    trip = a_pass(*tiny(n_workers))
-    task = (a_pass(*tiny(200 + n_workers)) - trip) / 200
-    print(f"cost: a round trip takes {1e3 * trip:.1f} ms, and each chunk adds {1e3 * task:.2f} ms")
+    trip = a_pass(*tiny(n_workers, True))
+    print(f"cost: a round trip takes {1e3 * trip:.1f} ms")
     for place, (X, y) in (("in the workers' memory", held), ("on disk, as cached here", disk)):
+        task = (a_pass(*tiny(200 + n_workers, X is held[0])) - trip) / 200
+        print(f"cost: {place}, each chunk adds {1e3 * task:.2f} ms")
         seconds = a_pass(X, y)
         a_row = max(seconds - trip, 0) * n_workers / X.shape[0]
         # A hundredfold of rows takes about one more pass. Nothing is taken to overlap.

@@ -72,6 +72,11 @@ def kernel(function: F) -> F:
     return cast(F, _compile(function, parallel=False))
 
 
+def embedded(compiled: F) -> F:
+    """A `kernel` as an `inner` function, which another kernel compiles sooner."""
+    return cast(F, inner(getattr(compiled, "py_func", compiled)))
+
+
 @contextmanager
 def compiling_twins() -> Iterator[None]:
     """Compile both twins of each parallel kernel that runs, however small its input."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlogreg.kernels.jit import Array, inner, kernel, signed
-from fastlogreg.kernels.lasso import cholesky, pivot, sweep
+from fastlogreg.kernels import lasso
+from fastlogreg.kernels.jit import Array, embedded, inner, kernel, signed
 from fastlogreg.kernels.losses import WEIGHT, residuals
 from fastlogreg.kernels.passes import fill
 from fastlogreg.kernels.products import combine, dots
@@ -27,6 +27,7 @@ PANEL = 12  # rows of a Gram matrix's upper triangle that are formed at a time
 _SWEEPS = 3  # of coordinate descent, which finds most of the support for the active set
 VECTORS = 9  # of one value a parameter, as scratch space
 _u = np.uintp
+_sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 
 
 @inner
@@ -113,23 +114,23 @@ def _find_step(
         vectors[4],
     )
     strength, signs, hessian, factor = vectors[5], vectors[6], squares[0], squares[1]
-    size, used, n_sweeps = params.size, 0, 0
+    size, used, n_sweeps = params.size, signed(0), signed(0)  # a literal would compile twice
     for j in range(size):
         diagonal = hessian[j, j] + ridge[j] + _TINY * (l1[j] > 0)
         scale[j] = 1 / math.sqrt(diagonal) if diagonal >= _TINY else np.nan
         target[j], slope[j] = params[j] / scale[j], gradient[j] * scale[j]
-        strength[j], n_sweeps = l1[j] * scale[j], _SWEEPS if l1[j] > 0 else n_sweeps
+        strength[j], n_sweeps = l1[j] * scale[j], signed(_SWEEPS) if l1[j] > 0 else n_sweeps
     for j in range(size):
         for other in range(_u(size)):
             hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
         hessian[j, j] = 1.0
-    sweep(hessian, strength, target, slope, n_sweeps, 0.0)
+    _sweep(hessian, strength, target, slope, n_sweeps, 0.0)
     for j in range(size):
         signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
         order[used] = j
         used += signs[j] != 0
-    least = cholesky(hessian, order, used, factor)
-    if not pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
+    least = lasso.cholesky(hessian, order, used, factor)
+    if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
         least = 0.0
     gain = 0.0
     for j in range(size):
