@@ -86,7 +86,7 @@ def check_classes(classes: Array, n_rows: int) -> None:
 
 def encode(y: Any) -> Labels:
     """Number the rows of `as_vector(y)` by their class. Classes keep the labels' own type."""
-    if type(y) is np.ndarray and y.dtype.kind in "biufUS" and y.itemsize in UNSIGNED:
+    if type(y) is np.ndarray and y.dtype.kind in "biufUS" and y.itemsize in UNSIGNED and y.size:
         codes = np.empty(y.size, np.int32)
         *rows, count = number_two(frozen(np.ascontiguousarray(y).view(UNSIGNED[y.itemsize])), codes)
         classes, counts = y.take(rows), np.array([y.size - count, count], np.float64)

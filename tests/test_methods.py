@@ -126,6 +126,11 @@ def test_two_labels_of_any_type_and_a_late_third(pair):
         assert_array_equal(source.totals, np.unique(labels, return_counts=True)[1])
 
 
+def test_an_empty_list_of_classes_is_refused(draw):
+    with pytest.raises(ValueError, match="size 0"):
+        LogisticRegression(solver="sgd").partial_fit(*draw(20, 2), classes=[])
+
+
 @pytest.mark.parametrize("flaw", [None, "rare levels", "twins but in one fold"])
 def test_no_fold_learns_from_another(draw, flaw):
     X, y = draw(30_000, 20)
