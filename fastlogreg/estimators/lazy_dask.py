@@ -40,7 +40,8 @@ def training_data(
     kept, places = kept_classes(classes, totals, order)
     numbers = {label: at for at, label in enumerate(classes.tolist())}
     coding = Coding(numbers, places, multipliers, kept.size)
-    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs))
+    weighted = sample_weight is not None or class_weight is not None
+    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs), weighted)
     return Data(source, classes[kept])
 
 

@@ -7,6 +7,7 @@ is also a floor under F, which proves when to stop.
 import math
 
 import numpy as np
+from scipy.special import entr
 
 from fastlogreg.kernels import dual
 from fastlogreg.kernels.jit import Array
@@ -23,12 +24,6 @@ _BIAS = 0.03  # of that length: more would jolt the intercepts, and less would h
 _RUN_VALUES, _LONGEST_RUN = 270, 8
 _SLOW = 0.75  # an epoch that gains this share of the last one's gain does no better than L-BFGS
 _MOST_EPOCHS = 60
-
-
-def _entropy(p: Array) -> Array:
-    logs = np.log(np.maximum(p, 1e-300))
-    logs *= p
-    return np.negative(logs, out=logs)
 
 
 class _Ascent:
@@ -82,9 +77,9 @@ class _Ascent:
         sizes = np.minimum(np.abs(duals), 1.0)
         rests = 1 - sizes
         if objective.loss.couples_classes:
-            entropy = _entropy(np.where(duals < 0, rests, sizes))
+            entropy = entr(np.where(duals < 0, rests, sizes))
         else:
-            entropy = _entropy(sizes) + _entropy(rests)
+            entropy = entr(sizes) + entr(rests)
         if source.has_offset:
             entropy += duals * source.offset[:, None]
         slopes = self._total(duals) * objective.fit_intercept

@@ -47,7 +47,6 @@ class Scan(NamedTuple):
     totals: Array
     no_labels: Any  # an empty slice of y, which shows its type
     n_entries: int
-    weighted: bool
     sample: Sample | None  # None if no row has weight
 
 
@@ -100,14 +99,7 @@ def _joined(samples: list[Sample]) -> Sample:
 
 def _scan(share: float, X: Any, y: Any, weights: Any, offset: Any) -> Scan:
     part, classes = _part(X, y, weights, offset)
-    return Scan(
-        classes,
-        part.totals,
-        as_vector(y)[:0].copy(),
-        part.n_entries,
-        weights is not None,
-        _sample(part, share),
-    )
+    return Scan(classes, part.totals, as_vector(y)[:0].copy(), part.n_entries, _sample(part, share))
 
 
 def scan(chunks: Chunks) -> dict[int, Scan]:
@@ -186,10 +178,12 @@ class DaskSource(Source):
     """Chunks that are loaded again at each pass, and the sample that the opening scan drew."""
 
     def __init__(
-        self, chunks: Chunks, scans: dict[int, Scan], coding: Coding, totals: Array, threads: int
-    ) -> None:
+        self, chunks: Chunks, scans: dict[int, Scan], coding: Coding, totals: Array, threads: int,
+        weighted: bool,
+    ) -> None:  # fmt: skip
         assert chunks.sizes is not None
         self._chunks, self._coding, self._threads = chunks, coding, threads
+        self._weighted = weighted
         self._sizes = {at: chunks.sizes[at] for at in scans}
         self.totals, self.tally = totals, Tally(passes=1)
         self.n_rows = sum(chunks.sizes)
@@ -202,9 +196,6 @@ class DaskSource(Source):
         self._opening = self._in_memory(samples)
         self.n_features, self.sparse = self._opening.n_features, self._opening.sparse
         self.has_offset = self._opening.has_offset
-        self._weighted = coding.multipliers is not None or any(
-            each.weighted for each in scans.values()
-        )
         self.latency = _ROUND_TRIP + _A_TASK * len(scans) + _LOADING_A_VALUE * self.n_entries
 
     def _in_memory(self, samples: list[Sample]) -> MemorySource:
