@@ -33,13 +33,12 @@ class Loss:
     def null(self, totals: Array) -> tuple[Array, float]:
         """The best intercepts alone, and their loss, from each class's total weight."""
         each = totals.tolist()
-        positives = each[-self.n_scores :]
-        # Summed exactly, or a class that dwarfs the rest would leave nothing of them.
-        pairs = [(one, math.fsum([*each, -one])) for one in positives]
-        value = sum(
-            one * math.log1p(rest / one) + rest * math.log1p(one / rest) for one, rest in pairs
-        )
-        return np.log([one / rest for one, rest in pairs]), value
+        odds, value = [], 0.0
+        for one in each[-self.n_scores :]:
+            rest = math.fsum([*each, -one])  # exactly, or a class that dwarfs them would leave none
+            odds.append(math.log(one / rest))
+            value += one * math.log1p(rest / one) + rest * math.log1p(one / rest)
+        return np.array(odds), value
 
     def at_zero(self, totals: Array) -> float:
         """The loss when every score is 0."""

@@ -80,10 +80,14 @@ class Objective:
 
     def _origin(self) -> tuple[Array, Array]:
         """Medians of a few rows. A typical deviation is 0 where they do not show one."""
-        origin, (columns, values) = np.zeros((2, self.source.n_features)), self.source.probe()
-        if not np.isfinite(values).all():
+        (columns, values), n_features = self.source.probe(), self.source.n_features
+        if np.count_nonzero(np.isfinite(values)) < values.size:
             self.source.explain_nonfinite()
-        find_origin(values.copy(), columns, self.fit_intercept, origin)
+        origin = np.empty((2, columns.size))
+        find_origin(values, self.fit_intercept, origin[0], origin[1])
+        if columns.size < n_features:
+            origin, found = np.zeros((2, n_features)), origin
+            origin[:, columns] = found
         return origin[0], origin[1]
 
     def _set_penalty(self, penalty: Penalty) -> None:
@@ -92,8 +96,8 @@ class Objective:
 
     def per_param(self, per_feature: Array, intercept: float = 0.0) -> Array:
         """One value a feature, spread over the flat vector."""
-        spread = np.empty(self.size)
-        self.coef(spread).T[:] = per_feature
+        spread, n_scores = np.empty(self.size), self.loss.n_scores
+        spread[: self.n_coef] = per_feature if n_scores == 1 else per_feature.repeat(n_scores)
         spread[self.n_coef :] = intercept
         return spread
 
@@ -124,8 +128,13 @@ class Objective:
 
     def positions(self, columns: Array) -> Array:
         """Where these columns' coefficients, and then the intercepts, are in the flat vector."""
-        coef = columns[:, None] * self.loss.n_scores + np.arange(self.loss.n_scores)
-        return np.concatenate([coef.ravel(), np.arange(self.n_coef, self.size)])
+        if (n_scores := self.loss.n_scores) > 1:
+            columns = (columns[:, None] * n_scores + np.arange(n_scores)).ravel()
+        return np.concatenate([columns, np.arange(self.n_coef, self.size)])
+
+    def by_column(self, vector: Array) -> Array:
+        """The greatest of each column's entries in a flat vector."""
+        return vector[: self.n_coef] if self.loss.n_scores == 1 else self.coef(vector).max(axis=1)
 
     def coef(self, params: Array) -> Array:
         """A (features, scores) view of the flat vector."""
@@ -138,7 +147,7 @@ class Objective:
             return coef, np.zeros(self.loss.n_intercepts)
         precise = self.size < _FEW_PARAMS or self._far
         centre = self.centre.astype(np.longdouble) if precise else self.centre
-        return coef, (params[self.n_coef :] - centre @ coef).astype(np.float64, copy=False)
+        return coef, (params[self.n_coef :] - centre.dot(coef)).astype(np.float64, copy=False)
 
     def pack(self, coef: Array, intercept: Array) -> Array:
         """The inverse of `unpack`."""
@@ -149,7 +158,8 @@ class Objective:
     def _far(self) -> bool:
         """Whether a column is so far from zero, for its spread, that passes must centre it."""
         source, spread = self.source, self.typical
-        if source.n_rows * source.n_features > _DENSE_ENOUGH * source.n_entries:
+        cells = source.n_rows * source.n_features
+        if cells > _DENSE_ENOUGH * source.n_entries and not source.given_dense:
             return False
         if not spread.all() and self.centre[spread == 0].any():
             reach = self.survey.moments.reach
@@ -205,7 +215,8 @@ class Objective:
     def frame(self, columns: Array | None = None, basis: Array | None = None) -> Frame:
         """Centred coordinates for `grams`."""
         columns = np.arange(self.source.n_features) if columns is None else columns
-        return Frame(columns, self.centre[columns], basis, self._filled)
+        stored = self.source.n_entries / self.source.n_rows
+        return Frame(columns, self.centre[columns], basis, self._filled, stored)
 
     def hessians(self, params: Array, grams: Array, coupled: bool = True) -> Array:
         """The loss's Hessian from its Gram matrices, as (blocks, size, size).

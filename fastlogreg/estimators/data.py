@@ -11,6 +11,7 @@ from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import Labels, as_vector, check_classes, encode
 from fastlogreg.sources import MemorySource, Source, as_matrix
 from fastlogreg.sources.convert import check_length, per_row
+from fastlogreg.sources.hollow import compressed
 from fastlogreg.sources.matrix import Matrix
 
 # Takes the sorted classes and y, and gives the classes' positions in the order to use.
@@ -91,11 +92,10 @@ def training_data(
         multipliers = class_multipliers(class_weight, classes, totals)
         totals = totals * multipliers
         weights = multipliers[index] * (weights if weights.size else 1)
-    if arrange or len(classes) < 2 or not totals.all():
+    if arrange or len(classes) < 2 or 0 in totals.tolist():
         order = arrange(classes, y) if arrange else np.arange(len(classes))
         kept, places = kept_classes(classes, totals, order)
         classes, totals, index = classes[kept], totals[kept], places[index]
     offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
-    return Data(
-        MemorySource(matrix, index, totals, weights, offsets, thread_count(n_jobs)), classes
-    )
+    source = MemorySource(matrix, index, totals, weights, offsets, thread_count(n_jobs))
+    return Data(compressed(source), classes)

@@ -80,8 +80,9 @@ def check_option(name: str, value: Any) -> None:
 
 
 def check_options(estimator: Any) -> None:
+    defaults = type(estimator).__init__.__kwdefaults__ or {}
     for name, value in vars(estimator).items():
-        if name in RULES and not RULES[name][0](value):
+        if name in RULES and value is not defaults.get(name, RULES):
             check_option(name, value)
 
 

@@ -30,6 +30,7 @@ def warmup() -> Path | None:
                 for labels, l1_ratio in product((y == 0, y), (0, 1)):
                     LogisticRegression(l1_ratio=l1_ratio).fit(X, labels).predict_proba(X)
                 OrdinalLogisticRegression(C=1).fit(X, y)
+            LogisticRegression().fit(layout(np.eye(800, dtype=dtype)), np.arange(800) % 2)
             functions.train_ovr(X, y, 0.1, 1)
             uneven = layout(random.lognormal(sigma=3, size=(200_000, 4)).astype(dtype))
             LogisticRegression(l1_ratio=0).fit(uneven, np.arange(200_000) % 2)

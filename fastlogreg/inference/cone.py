@@ -53,11 +53,7 @@ class Space(NamedTuple):
 
     def seen(self, part: MemorySource) -> MemorySource:
         """The same rows with this problem's labels."""
-        if self.alone is None:
-            return part
-        labels = (part.labels == self.alone).astype(part.labels.dtype)
-        totals = np.array([np.delete(part.totals, self.alone).sum(), part.totals[self.alone]])
-        return MemorySource(part.matrix, labels, totals, part.weights, threads=part.threads)
+        return part if self.alone is None else part.against_rest(self.alone)
 
     def gradients(self, part: MemorySource, which: Array, rows: Array) -> Array:
         """The gradients of some margins, each of length 1 (or 0)."""

@@ -9,44 +9,47 @@ from numba import prange
 from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed
 from fastlogreg.kernels.products import LANES, combine
 from fastlogreg.kernels.sampling import draw
-from fastlogreg.kernels.storage import load
+from fastlogreg.kernels.storage import Columns, deviations, load
 
 _u = np.uintp
 PANEL = 4 * LANES  # Gram matrices and their tiles are padded to whole panels of columns
 
 
 @inner
-def _add_hollow(tile: Array, width: int, at: Array, gram: Array) -> None:
+def _add_hollow(
+    X: Any, rows: Array, roots: Array, frame: Columns, tile: Array, at: Array, gram: Array
+) -> None:
     """Add the products of the values that are not 0, as are most in centred one-hot columns."""
-    for i in range(_u(len(tile))):
-        count = _u(0)
-        for j in range(_u(width)):
-            at[count] = j
-            count += _u(tile[i, j] != 0)
-        for one in range(count):
-            tile[i, one] = tile[i, _u(at[one])]
-        for one in range(count):
-            value, row = tile[i, one], _u(at[one])
-            for other in range(one, count):
-                gram[row, _u(at[other])] += value * tile[i, other]
+    spare, values = tile[0], tile[1]
+    for i in range(rows.size):
+        count = _u(deviations(X, rows[i], frame, spare, at, values))
+        at[count], values[count] = frame.columns.size, 1.0
+        count, weight = count + _u(1), roots[i] * roots[i]
+        if count % _u(2):
+            gram[frame.columns.size, frame.columns.size] += weight
+        for one in range(_u(0), count - _u(1), _u(2)):  # in twos, which halves the short loops
+            two = one + _u(1)
+            upper, lower = gram[at[one]], gram[at[two]]
+            left, right = weight * values[one], weight * values[two]
+            upper[at[one]] += left * values[one]
+            for other in range(two, count):
+                place, value = at[other], values[other]
+                upper[place] += left * value
+                lower[place] += right * value
 
 
 @inner
 def _add_tile(
-    X: Any, rows: Array, roots: Array, columns: Array, places: Array, centre: Array, basis: Array,
-    hollow: bool, tiles: Array, at: Array, gram: Array,
-) -> None:  # fmt: skip
-    width, tile = columns.size, tiles[0, : rows.size]
+    X: Any, rows: Array, roots: Array, frame: Columns, basis: Array, tiles: Array, gram: Array
+) -> None:
+    width, centre, tile = frame.columns.size, frame.centre, tiles[0, : rows.size]
     here = signed(tiles.ctypes.data)  # there is nothing to fetch ahead
-    load(X, rows, columns, places, tile)
+    load(X, rows, frame.columns, frame.places, tile)
     for i in range(rows.size):
         root = roots[i]
         for j in range(_u(width)):
             tile[i, j] = (tile[i, j] - centre[j]) * root
         tile[i, width] = root
-    if hollow:
-        _add_hollow(tile, width + 1, at, gram)
-        return
     if basis.size:
         turned = tiles[1, : rows.size]
         for i in range(rows.size):
@@ -63,7 +66,7 @@ def _add_tile(
 @inner
 def _add_gram(
     X: Any, origin: int, first: int, last: int, weights: Array, rarity: Array, rates: Array,
-    columns: Array, places: Array, centre: Array, basis: Array, hollow: bool,
+    frame: Columns, basis: Array, hollow: bool,
     rows: Array, roots: Array, tiles: Array, at: Array, gram: Array,
 ) -> None:  # fmt: skip
     count, reached, due = 0, np.inf, 0.0
@@ -76,23 +79,24 @@ def _add_gram(
             rows[count], roots[count] = origin + i, math.sqrt(weight / min(chance, 1.0))
             count += 1
         if count == rows.size or (count and i == last - 1):
-            _add_tile(
-                X, rows[:count], roots, columns, places, centre, basis, hollow, tiles, at, gram
-            )
+            if hollow:
+                _add_hollow(X, rows[:count], roots, frame, tiles[0], at, gram)
+            else:
+                _add_tile(X, rows[:count], roots, frame, basis, tiles, gram)
             count = 0
 
 
 @parallel_kernel
 def add_grams(
     n_blocks: int, X: Any, origin: int, weights: Array, rarity: Array, rates: Array,
-    columns: Array, places: Array, centre: Array, basis: Array, hollow: bool,
+    columns: Array, places: Array, centre: Array, centred: Array, basis: Array, hollow: bool,
     rows: Array, roots: Array, tiles: Array, at: Array, grams: Array,
 ) -> None:  # fmt: skip
     """Add Z' diag(weights[q]) Z to the upper triangle of grams[q, part], for rows from `origin`.
 
-    Z is [X[:, columns] - centre, 1], times `basis` if there is one; `hollow` if it is mostly 0.
-    Given `rarity`, row i is kept with
-    chance rarity[i] * (rates[q, 0] * weights[q, i] + rates[q, 1]), and weighted up to match.
+    Z is [X[:, columns] - centre, 1], times `basis` if there is one. If it is `hollow`, or mostly 0,
+    a product may go to either triangle. Given `rarity`, row i is kept with a chance of
+    rarity[i] * (rates[q, 0] * weights[q, i] + rates[q, 1]), and weighted up to match.
     """
     n_grams, n_parts = grams.shape[0], grams.shape[1]
     for block in prange(n_blocks):
@@ -100,24 +104,26 @@ def add_grams(
             q, part = task // n_parts, task % n_parts
             first, last = share(0, weights.shape[1], part, n_parts)
             _add_gram(
-                X, origin, first, last, weights[q], rarity, rates[q], columns, places, centre,
-                basis, hollow, rows[block], roots[block], tiles[block], at[block], grams[q, part],
+                X, origin, first, last, weights[q], rarity, rates[q],
+                Columns(columns, places, centre, centred), basis, hollow,
+                rows[block], roots[block], tiles[block], at[block], grams[q, part],
             )  # fmt: skip
 
 
 @kernel
-def _mirror(parts: Array, out: Array) -> None:
+def _mirror(parts: Array, hollow: bool, out: Array) -> None:
     for q in range(out.shape[0]):
         for i in range(out.shape[1]):
             for j in range(i, out.shape[1]):
                 total = 0.0
                 for part in range(parts.shape[1]):
                     total += parts[q, part, i, j]
+                    total += parts[q, part, j, i] if hollow and i != j else 0.0
                 out[q, i, j] = out[q, j, i] = total
 
 
-def mirrored(parts: Array, width: int) -> Array:
+def mirrored(parts: Array, width: int, hollow: bool) -> Array:
     """Whole, unpadded Gram matrices from what `add_grams` wrote."""
     out = np.empty((len(parts), width, width))
-    _mirror(parts, out)
+    _mirror(parts, hollow, out)
     return out

@@ -1,6 +1,7 @@
 """How kernels are compiled: lazily, cached, without the GIL, and writing into callers' arrays."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -104,12 +105,14 @@ def parallel_kernel(function: F) -> F:
             serial(n_blocks, *arguments)
             return
         try:
-            before = numba.get_num_threads()
+            before, wanted = numba.get_num_threads(), min(n_blocks, numba.config.NUMBA_NUM_THREADS)
             try:
-                numba.set_num_threads(min(n_blocks, numba.config.NUMBA_NUM_THREADS))
+                if wanted != before:
+                    numba.set_num_threads(wanted)
                 parallel(n_blocks, *arguments)
             finally:
-                numba.set_num_threads(before)
+                if wanted != before:
+                    numba.set_num_threads(before)
         finally:
             threads.pool.release()
 
@@ -121,6 +124,13 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+def aligned(shape: tuple[int, ...]) -> Array:
+    """Zeros that start a cache line: a vector that straddles two takes twice as long to read."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 # Stands for row weights or offsets that were not given.

@@ -21,6 +21,8 @@ from fastlogreg.kernels.storage import (
     upcoming,
 )
 
+GUARD = 16  # values around a block's sums: threads that share a cache line take turns at it
+_STRIPES = 20  # a block: enough to share any fold evenly
 _u = np.uintp
 
 
@@ -68,18 +70,24 @@ def _evaluate_rows(
 def evaluate(
     n_blocks: int, X: Any, loss: Any, labels: Array, weights: Array, offset: Array, skip: bool,
     start: int, stop: int, coef: Array, intercept: Array,
-    scratch: Array, gradients: Array, totals: Array,
+    scratch: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """Loss and gradient in one read; totals[block] is the intercepts' slopes, then the loss.
+    """Loss and gradient in one read; sums[block] is GUARD unused values, the loss, the slopes of
+    the intercepts and of the coefficients, and GUARD more.
 
-    With `skip`, tiles that have no weight are not read, and so not checked for NaN.
+    With `skip`, tiles that have no weight are not read, and so not checked for NaN. Blocks then
+    take turns at stripes of rows, as a fold's weight may all lie in one part.
     """
+    n_stripes = n_blocks * (_STRIPES if skip else 1)
     for block in prange(n_blocks):
-        first, last = share(start, stop, signed(block), n_blocks)
-        totals[block, intercept.size] += _evaluate_rows(
-            X, loss, labels, weights, offset, skip, first, last, coef, intercept,
-            scratch[block], gradients[block], totals[block],
-        )  # fmt: skip
+        own = sums[block, GUARD:]
+        gradient = array_at(signed(own[1 + intercept.size :].ctypes.data), coef.shape, sums)
+        for stripe in range(signed(block), n_stripes, n_blocks):
+            first, last = share(start, stop, stripe, n_stripes)
+            own[0] += _evaluate_rows(
+                X, loss, labels, weights, offset, skip, first, last, coef, intercept,
+                scratch[block], gradient, own[1:],
+            )  # fmt: skip
 
 
 @inner

@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from fastlogreg.kernels.jit import Array, inline, kernel, parallel_kernel, share, signed
-from fastlogreg.kernels.storage import load
+from fastlogreg.kernels.storage import Columns, deviations, load
 
 _RUN = 4  # rows drawn at even spaces, before a new random start
 _u = np.uintp
@@ -70,23 +70,54 @@ def take_rows(
             load(X, rows[start:stop], columns, places, out[start:stop])
 
 
-@kernel
-def find_origin(values: Array, columns: Array, centred: bool, origin: Array) -> None:
-    """For each of `columns`, the median of a few rows, and their third largest distance from it.
+@parallel_kernel
+def compress(
+    n_blocks: int, X: Any, columns: Array, zeros: Array, counts: Array, indices: Array, data: Array,
+    sizes: Array,
+) -> None:  # fmt: skip
+    """List dense X's values that are not 0, and count each row's.
 
-    Without `centred` the median is left at 0. `values` is overwritten.
+    A block fills sizes[block] of indices[block] and data[block]; that is -1 if they are too short.
     """
-    n_rows, width = values.shape
-    for stage in range(0 if centred else 1, 2):
-        for row in range(n_rows if stage else 0):
-            for j in range(_u(width)):
-                values[row, j] = abs(values[row, j] - origin[0, _u(columns[j])])
-        wanted = n_rows - 3 if stage else n_rows // 2
-        for last in range(n_rows - 1, wanted - 1, -1):  # a bubble sort of all columns at once
-            for row in range(last):
-                lower, upper = values[row], values[row + 1]
-                for j in range(_u(width)):
-                    one, other = lower[j], upper[j]
-                    lower[j], upper[j] = (one, other) if one < other else (other, one)
-        for j in range(_u(width)):
-            origin[stage, _u(columns[j])] = values[wanted, j]
+    for block in prange(n_blocks):
+        first, last = share(0, counts.size, signed(block), n_blocks)
+        frame, size = Columns(columns, columns, zeros, columns[:0]), 0
+        for i in range(first, last):
+            if size + columns.size > data.shape[1]:
+                size = -1
+                break
+            counts[i] = deviations(X, i, frame, zeros, indices[block][size:], data[block][size:])
+            size += counts[i]
+        sizes[block] = size
+
+
+@inline
+def _sorted(a: float, b: float, c: float) -> tuple[float, float, float]:
+    low, high = min(a, b), max(a, b)
+    return min(low, c), max(low, min(high, c)), max(high, c)
+
+
+@inline
+def _distances(three: tuple[float, ...], centre: float) -> tuple[float, float, float]:
+    return _sorted(abs(three[0] - centre), abs(three[1] - centre), abs(three[2] - centre))
+
+
+@kernel
+def find_origin(values: Array, centred: bool, medians: Array, spreads: Array) -> None:
+    """For each column of nine rows, the median and the third largest distance from it.
+
+    Without `centred` the median is taken as 0.
+    """
+    for j in range(_u(medians.size)):  # with no inner loop, this vectorises
+        a = values[0, j], values[1, j], values[2, j]
+        b = values[3, j], values[4, j], values[5, j]
+        c = values[6, j], values[7, j], values[8, j]
+        a, b, c = _sorted(*a), _sorted(*b), _sorted(*c)
+        low, high = max(a[0], b[0], c[0]), min(a[2], b[2], c[2])
+        median = medians[j] = (
+            _sorted(low, _sorted(a[1], b[1], c[1])[1], high)[1] if centred else 0.0
+        )
+        a, b, c = _distances(a, median), _distances(b, median), _distances(c, median)
+        # The three largest come from three, two or one of the sorted threes.
+        tops = _sorted(a[2], b[2], c[2])
+        spreads[j] = max(tops[0], min(tops[1], max(a[1], b[1], c[1])), max(a[0], b[0], c[0]))

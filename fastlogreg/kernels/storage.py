@@ -18,6 +18,15 @@ _AHEAD = 4096  # and dense bytes, where no product does it
 _u = np.uintp
 
 
+class Columns(NamedTuple):
+    """Some columns of X, as `load` takes them; their centres; and the places of those not at 0."""
+
+    columns: Array
+    places: Array
+    centre: Array
+    centred: Array
+
+
 @by_type
 def add_scores(X: Any, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
     """scores += coef @ tile.T. `spare` has room for one value a class."""
@@ -43,6 +52,17 @@ def load(X: Any, rows: Array, columns: Array, places: Array, out: Array) -> None
 
 
 @by_type
+def deviations(  # type: ignore[empty-body]
+    X: Any, i: int, frame: Columns, spare: Array, at: Array, values: Array
+) -> int:
+    """List the places and values, in any order, where row i less the centre is not 0.
+
+    Returns how many there are; one slot more may be written. `spare` is a zero a place, and is
+    left so.
+    """
+
+
+@by_type
 def add_moments(X: Any, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
     """Add each column's weighted deviations from `centre` to `into`.
 
@@ -54,6 +74,13 @@ def add_moments(X: Any, start: int, stop: int, weights: Array, centre: Array, in
 @by_type
 def add_distances(X: Any, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
     """into[i - start] += sum(scale * (X[i] - centre)**2). If sparse, less that of a zero row."""
+
+
+@inline
+def _listed(count: Any, place: Any, value: float, at: Array, values: Array) -> Any:
+    """Write it, and only then count it: a branch would miss."""
+    at[count], values[count] = place, value
+    return count + _u(value != 0)
 
 
 @inline
@@ -110,15 +137,25 @@ class RowMajor(NamedTuple):
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for i in range(rows.size):
             row = X.values[rows[i]]
-            later = X.values[rows[min(i + 3, rows.size - 1)]]
-            for j in range(0, min(columns.size, 256), 8):
-                prefetch(signed(later.ctypes.data) + columns[j] * later.itemsize)
+            later = signed(X.values[rows[min(i + 3, rows.size - 1)]].ctypes.data)
             if columns.size == row.size:
+                for ahead in range(0, min(row.size * row.itemsize, 2048), 64):
+                    prefetch(later + ahead)
                 for j in range(_u(columns.size)):
                     out[i, j] = row[j]
             else:
                 for j in range(_u(columns.size)):
+                    prefetch(later + columns[j] * row.itemsize)
                     out[i, j] = row[_u(columns[j])]
+
+    def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
+        row, count = X.values[i], _u(0)
+        for ahead in range(0, row.size * row.itemsize, 64):
+            prefetch(signed(row.ctypes.data) + _AHEAD + ahead)
+        for j in range(_u(frame.columns.size)):
+            value = row[j] if frame.columns.size == row.size else row[_u(frame.columns[j])]
+            count = _listed(count, j, value - frame.centre[j], at, values)
+        return signed(count)
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
         for i in range(0, stop - start, 4):  # four rows share each update of the sums
@@ -178,6 +215,13 @@ class ColumnMajor(NamedTuple):
             column = array_at(X.addresses[columns[j]], (X.n_rows,), X.like)
             for i in range(_u(rows.size)):
                 out[i, j] = column[_u(rows[i])]
+
+    def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
+        count = _u(0)
+        for j in range(_u(frame.columns.size)):
+            column = array_at(X.addresses[_u(frame.columns[j])], (X.n_rows,), X.like)
+            count = _listed(count, j, column[_u(i)] - frame.centre[j], at, values)
+        return signed(count)
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
         for j in range(centre.size):
@@ -277,6 +321,23 @@ class Compressed(NamedTuple):
                 place = places[X.indices[entry]]
                 if place >= 0:
                     out[i, place] += X.data[entry]
+
+    def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
+        count, entries = _u(0), range(_u(X.indptr[i]), _u(X.indptr[i + 1]))
+        for entry in entries:
+            place = frame.places[X.indices[entry]]
+            if place >= 0:
+                spare[_u(place)] += X.data[entry]
+        for k in range(frame.centred.size):
+            place = frame.centred[k]
+            count = _listed(count, place, spare[_u(place)] - frame.centre[_u(place)], at, values)
+            spare[_u(place)] = 0.0
+        for entry in entries:
+            place = frame.places[X.indices[entry]]
+            if place >= 0:
+                count = _listed(count, place, spare[_u(place)], at, values)
+                spare[_u(place)] = 0.0
+        return signed(count)
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
         for i in range(start, stop):

@@ -16,7 +16,7 @@ pool = threading.Lock()
 
 _blas_lock = threading.Lock()
 _blas_users = 0
-_blas_limit: Any = None
+_blas_counts: list[int] = []  # as they were before the first of those fits
 
 
 @cache
@@ -32,17 +32,23 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas(counts: list[int]) -> None:
+    for library, count in zip(_blas(), counts, strict=True):
+        library.set_num_threads(count)
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread until the last running fit ends: its idle threads spin on ours."""
-    global _blas_users, _blas_limit
+    global _blas_users
     with _blas_lock:
         if not _blas_users:
-            _blas_limit = _blas().limit(limits=1)
+            _blas_counts[:] = [library.num_threads for library in _blas()]
+            _set_blas([1] * len(_blas_counts))
         _blas_users += 1
     try:
         yield
@@ -50,7 +56,7 @@ def serial_blas() -> Iterator[None]:
         with _blas_lock:
             _blas_users -= 1
             if not _blas_users:
-                _blas_limit.restore_original_limits()
+                _set_blas(_blas_counts)
 
 
 def _after_fork() -> None:
@@ -58,7 +64,7 @@ def _after_fork() -> None:
     _blas_lock = threading.Lock()
     if _blas_users:  # the fits that held the limit were threads of the parent
         _blas_users = 0
-        _blas_limit.restore_original_limits()
+        _set_blas(_blas_counts)
     with suppress(ValueError):  # raised if Numba's threads had not started
         numba.threading_layer()
         pool.acquire(blocking=False)  # they do not survive a fork: the child stays serial

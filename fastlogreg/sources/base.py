@@ -13,8 +13,8 @@ from fastlogreg.losses import Loss
 if TYPE_CHECKING:
     from fastlogreg.sources.memory import MemorySource
 
-PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move
-_A_COLUMN, _A_PRODUCT = 30, 9  # finding values that are not 0, and adding products one by one
+PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move; `find_origin` takes 9
+_A_VALUE, _A_PRODUCT = 30, 9  # finding a value that is not 0, and adding a product on its own
 
 
 @dataclass
@@ -48,10 +48,12 @@ class Frame(NamedTuple):
     centre: Array
     basis: Array | None = None
     filled: float = np.inf  # about how many of a row's values differ from their centres
+    stored: float = np.inf  # and how many it stores
 
     def _costs(self) -> tuple[float, float]:
         width = self.columns.size + 1
-        by_value = _A_COLUMN * width + _A_PRODUCT * (min(self.filled, width) + 4) ** 2 / 2
+        finding = _A_VALUE * min(2 * self.stored, width)
+        by_value = finding + _A_PRODUCT * (min(self.filled, width) + 4) ** 2 / 2
         return width * (0.65 * width + 30), by_value if self.basis is None else np.inf
 
     @property
@@ -76,6 +78,7 @@ class Source(ABC):
     has_offset: bool
     totals: Array  # the weight of each class; none is zero
     tally: Tally
+    given_dense = False  # whether the caller's X is, though a sparse copy of it may be read
     latency = 1e6  # the fixed cost of a pass, in multiply-adds that would fit in the time
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """X in memory, whatever its storage: what the kernels are handed, and how work is divided."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 _THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
 _CALL_WORK = 1_000_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
 _LOSS_WORK = 30  # a score's exponential and logarithm, in multiply-adds
-_COPY_BYTES = 32 << 20  # a copy of some columns may take this, plus a twentieth of X
+_COPY_BYTES, _COPY_SHARE = 40 << 20, 12  # a copy of a part of X may take this, plus a twelfth of X
 
 
 class Matrix(ABC):
@@ -57,7 +57,7 @@ class Matrix(ABC):
 
     def may_copy(self, n_entries: int) -> bool:
         size = self.dtype.itemsize + 4 * self.sparse
-        return n_entries * size <= _COPY_BYTES + self.n_entries * size // 20
+        return n_entries * size <= _COPY_BYTES + self.n_entries * size // _COPY_SHARE
 
     def work(self, n_scores: int = 1) -> int:
         """About how many multiply-adds a pass is worth."""
@@ -68,11 +68,11 @@ class Matrix(ABC):
     def n_blocks(self, threads: int, work: float) -> int:
         return max(1, min(threads, int(work // _THREAD_WORK)))
 
-    def slabs(self, work: float, longest: int | None = None) -> Iterator[tuple[int, int]]:
+    def slabs(self, work: float, longest: int | None = None) -> list[tuple[int, int]]:
         """Ranges of rows, each a fraction of a second's share of `work`."""
         n_rows = self.shape[0]
         step = max(1, min(int(n_rows * _CALL_WORK / max(work, 1)), longest or n_rows))
-        return ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+        return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
     def scratch(self, n_blocks: int, n_scores: int) -> Array:
         tile = max(min(self.tile_rows(n_scores), self.shape[0]), n_scores if self.sparse else 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlogreg.kernels import gram, passes, sampling
-from fastlogreg.kernels.jit import ABSENT, Array, frozen
+from fastlogreg.kernels.jit import ABSENT, Array, aligned, frozen
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss
 from fastlogreg.sources.base import PROBE_ROWS, Frame, Moments, Rarity, Source, Tally
@@ -48,6 +48,19 @@ class MemorySource(Source):
         self._rarities: tuple[Rarity, Array] | None = None
         self._probed: tuple[Array, Array] | None = None
 
+    def with_matrix(self, matrix: Matrix) -> "MemorySource":
+        """The same labels, weights and offsets on another X."""
+        other = copy.copy(self)
+        other._set_matrix(matrix)
+        return other
+
+    def against_rest(self, k: int) -> "MemorySource":
+        """The same rows, with class k as 1 and the others as 0."""
+        other = copy.copy(self)
+        other.labels = frozen((self.labels == k).astype(np.int32))
+        other.totals = np.array([np.delete(self.totals, k).sum(), self.totals[k]])
+        return other
+
     def reweighted(self, weights: Array, labels: Array | None = None) -> "MemorySource":
         """The same rows with other weights and, if given, other class indices."""
         other = copy.copy(self)
@@ -83,19 +96,18 @@ class MemorySource(Source):
         work, laid_out = matrix.work(loss.n_scores), matrix.for_kernel(coef)
         n_blocks = self.n_sums(work, coef.size)
         scratch = matrix.scratch(n_blocks, loss.n_scores)
-        gradients = np.zeros((n_blocks, *laid_out.shape))
-        totals = np.zeros((n_blocks, intercept.size + 16))  # no two blocks in one cache line
+        sums = np.zeros((n_blocks, 1 + intercept.size + coef.size + 2 * passes.GUARD))
         for start, stop in matrix.slabs(work):
             passes.evaluate(
                 n_blocks, matrix.view, loss.tile, self.labels, self.weights, self.offset,
-                self.known_finite, start, stop, laid_out, intercept, scratch, gradients, totals,
+                self.known_finite, start, stop, laid_out, intercept, scratch, sums,
             )  # fmt: skip
-        gradient, total = gradients[0], totals[0]
+        total = sums[0]
         for block in range(1, n_blocks):
-            gradient += gradients[block]
-            total += totals[block]
-        value = float(total[intercept.size])
-        return value, gradient if self.sparse else gradient.T, total[: intercept.size]
+            total += sums[block]
+        total = total[passes.GUARD : -passes.GUARD]
+        gradient = total[1 + intercept.size :].reshape(laid_out.shape)
+        return float(total[0]), gradient if self.sparse else gradient.T, total[1:][: intercept.size]
 
     def evaluate_centred(self, loss: Loss, coef: Array, intercept: Array, centre: Array) -> Array:
         """`evaluate` on X - centre, as one vector. Slower, but no large mean cancels in it."""
@@ -171,12 +183,12 @@ class MemorySource(Source):
             1 if n_grams >= 3 * n_blocks else min(n_blocks, 1 + (1 << 22) // (n_grams * padded**2))
         )
         grams = np.zeros((n_grams, n_parts, padded, padded))
-        tile = min(max(_GRAM_TILE_VALUES // padded, 48), 128, self.n_rows)
+        tile = min(max(_GRAM_TILE_VALUES // padded, 48), 128, self.n_rows + 1)
         buffers = (
             np.empty((n_blocks, tile), np.intp),
             np.empty((n_blocks, tile)),
-            np.zeros((n_blocks, 1 + (frame.basis is not None), tile, padded + 8)),
-            np.empty((n_blocks, width + 16), np.intp),
+            aligned((n_blocks, 1 + (frame.basis is not None), tile, padded + 8)),
+            np.empty((n_blocks, width + 32), np.uint32),
         )
         basis = _NO_BASIS if frame.basis is None else np.ascontiguousarray(frame.basis)
         places, rates = matrix.places(frame.columns), np.zeros((n_grams, 2))
@@ -193,9 +205,9 @@ class MemorySource(Source):
                 rates[:, 1] = _REGARDLESS * fraction
             gram.add_grams(
                 n_blocks, matrix.view, start, weights, frozen(rare), rates, frame.columns, places,
-                frame.centre, basis, frame.hollow, *buffers, grams,
+                frame.centre, np.flatnonzero(frame.centre), basis, frame.hollow, *buffers, grams,
             )  # fmt: skip
-        return gram.mirrored(grams, width)
+        return gram.mirrored(grams, width, frame.hollow)
 
     def moments(self, centre: Array) -> Moments:
         self.tally.passes += 1
@@ -269,9 +281,8 @@ class MemorySource(Source):
         return MemorySource(matrix, labels, totals, weights, offset, self.threads)
 
     def with_values(self, values: Array) -> "MemorySource":
-        """The same labels, weights and offsets on another X, whose passes are counted apart."""
-        other = copy.copy(self)
-        other._set_matrix(RowMajor(np.ascontiguousarray(values)))
+        """As `with_matrix`, for values whose passes are counted apart."""
+        other = self.with_matrix(RowMajor(np.ascontiguousarray(values)))
         other.tally = Tally()
         return other
 
@@ -279,8 +290,4 @@ class MemorySource(Source):
         if not index.size:
             return self.with_values(np.empty((self.n_rows, 0)))
         matrix = self.matrix.columns(index, self.threads)
-        if matrix is None:
-            return None
-        other = copy.copy(self)
-        other._set_matrix(matrix)
-        return other
+        return None if matrix is None else self.with_matrix(matrix)

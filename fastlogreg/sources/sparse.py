@@ -48,7 +48,7 @@ def _check(X: Any) -> None:
         indptr = X.indptr
         if indptr.shape != (n_lines + 1,) or indptr.dtype.kind not in "iu":
             raise _malformed(X, f"indptr is not {n_lines + 1} whole numbers")
-        if indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+        if indptr[0] != 0 or np.count_nonzero(indptr[1:] < indptr[:-1]):
             raise _malformed(X, "indptr does not rise from 0")
         if X.data.ndim != 1 or X.indices.ndim != 1 or indptr[-1] > min(X.data.size, X.indices.size):
             raise _malformed(X, "indptr points past the end of data or indices")

@@ -13,7 +13,10 @@ _ROWS_A_PARAMETER = 12  # with under half as many, a start is no better than the
 _SAMPLE_VALUES = (
     3_000_000  # to reach that, a sample may grow to this size, or a quarter of the rows
 )
-_WORTH_SAMPLING = 400_000  # in smaller data a pass costs less than Python's share of an iteration
+_WORTH_SAMPLING = (
+    400_000  # values times classes: with fewer, a pass is the lesser part of an iteration
+)
+_QUICK = 1_000_000  # sparse values are quicker read than sampled, and are seldom tame
 _TAME_SHARE = 0.03  # no row of a tame sample holds more than this of a column's sum of squares
 
 
@@ -29,8 +32,10 @@ class Survey:
         n_rows, per_row = source.n_rows, max(source.n_entries / source.n_rows, 1)
         wanted = max(n_rows // _SAMPLE_SHARE, _ROWS_A_PARAMETER * n_params)
         room = max(n_rows // _SAMPLE_SHARE, min(n_rows // 4, _SAMPLE_VALUES / per_row))
-        large = source.n_entries * source.totals.size >= 2 * _WORTH_SAMPLING
-        self._sample_rows = int(min(wanted, room)) if large and wanted <= 2.5 * room else 0
+        work = source.n_entries * (1 + 2 * source.sparse) * source.totals.size
+        self.sample_rows = (
+            int(min(wanted, room)) if work >= _WORTH_SAMPLING and wanted <= 2.5 * room else 0
+        )
 
     @staticmethod
     def _tame(moments: Moments, n_rows: int) -> bool:
@@ -39,8 +44,9 @@ class Survey:
 
     @cached_property
     def _findings(self) -> tuple[Moments, bool, MemorySource | None]:
-        if self._sample_rows:
-            sample = self._source.sample(self._sample_rows)
+        quick = self._source.sparse and self._source.n_entries < _QUICK
+        if self.sample_rows and not quick:
+            sample = self._source.sample(self.sample_rows)
             try:
                 moments = sample.moments(self._centre)
             except ValueError:  # a NaN: find its place among all the rows
@@ -49,11 +55,17 @@ class Survey:
             if self._tame(moments, sample.n_rows):
                 return moments, True, sample
         moments = self._source.moments(self._centre)
-        return moments, not self._sample_rows and self._tame(moments, self._source.n_rows), None
+        tame = self._tame(moments, self.sample_rows or self._source.n_rows)
+        return moments, tame and (quick or not self.sample_rows), None
 
-    @property
+    @cached_property
     def moments(self) -> Moments:
         return self._findings[0]
+
+    def read_all(self) -> None:
+        """Take the moments from all the rows, as a sample may have missed an outlier."""
+        if self._findings[2] is not None and self.moments is self._findings[0]:
+            self.moments = self._source.moments(self._centre)
 
     @cached_property
     def rarity(self) -> Rarity | None:
@@ -70,7 +82,7 @@ class Survey:
     @cached_property
     def sample(self) -> MemorySource | None:
         """Rows enough for a start and a Hessian; None if the data is too small to gain by it."""
-        if not self._sample_rows:
+        if not self.sample_rows:
             return None
-        sample = self._findings[2] or self._source.sample(self._sample_rows, self.rarity)
+        sample = self._findings[2] or self._source.sample(self.sample_rows, self.rarity)
         return sample if np.all(sample.totals > 0) else None
