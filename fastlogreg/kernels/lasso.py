@@ -7,8 +7,9 @@ import numpy as np
 from numba import prange
 
 from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed, summing
+from fastlogreg.kernels.products import combine
 
-_LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
+LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
 _u = np.uintp
 
 
@@ -66,13 +67,17 @@ def cholesky(hessian: Array, order: Array, size: int, factor: Array) -> float:
     """The factor that `pivot` takes, and its least pivot. One lost to rounding is made tiny."""
     least = 1.0
     for i in range(size):
-        row = factor[i, :size]
-        for j in range(_u(i + 1)):
-            row[j] = hessian[_u(order[i]), _u(order[j])]
-        for j in range(i):  # the lower triangle has the factor's transpose, so rows are contiguous
-            row[j] = factor[j, i] = (row[j] - dot(row[:j], factor[j, :j])) / factor[j, j]
-        left = row[i] - dot(row[:i], row[:i])
-        least, row[i] = min(least, left), math.sqrt(max(left, _LEAST_PIVOT))
+        row = factor[i, i:size]
+        for j in range(_u(row.size)):
+            row[j] = hessian[_u(order[i]), _u(order[_u(i) + j])]
+        for j in range(_u(i)):
+            factor[i, j] = -factor[j, i]
+        here = signed(factor.ctypes.data)
+        combine(factor[i : i + 1, :i], factor[:i, i:size], factor[i : i + 1, i:size], here, 0)
+        least, root = min(least, row[0]), math.sqrt(max(row[0], LEAST_PIVOT))
+        for j in range(_u(row.size)):
+            row[j] *= 1 / root
+        row[0] = root
     return least
 
 
@@ -136,7 +141,7 @@ def pivot(
         _solve_transposed(factor, move)
         for i in range(size):
             factor[i, size] = move[i]
-        factor[size, size] = math.sqrt(max(hessian[added, added] - dot(move, move), _LEAST_PIVOT))
+        factor[size, size] = math.sqrt(max(hessian[added, added] - dot(move, move), LEAST_PIVOT))
         order[size], signs[added] = added, -1.0 if slope[added] > 0 else 1.0
         size += 1
     return False

@@ -16,7 +16,10 @@ from fastlogreg.kernels.passes import fill
 from fastlogreg.kernels.products import combine, dots
 from fastlogreg.kernels.raw import array_at
 
-_SETTLED = 1e-6  # in score: after a step this short, the error is its square
+# In score: after so short a step only rounding error is left, on a new Hessian and on an old one.
+_SETTLED, _CREPT = 1e-6, 1e-11
+_FRESH = 0.1  # in score: a Hessian is kept while no step moves a row further,
+_STEP_COST, _OLDEST = 12, 8  # for a step to every so many parameters, up to a limit
 _TINY = 1e-250  # a curvature below this may have underflowed
 _SAFE = 0.5  # in score: curvature changes so little over such a step that F must fall
 _WEAK_PIVOT = 1e-9  # below this, rounding may hide a direction
@@ -33,7 +36,9 @@ _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 @inner
 def _add_scores(Z: Array, params: Array, scores: Array) -> None:
     by_column = array_at(signed(params.ctypes.data), (len(Z), len(scores)), params)
-    combine(by_column.T, Z, scores, signed(Z.ctypes.data), 0)
+    combine(
+        by_column.T[:, :], Z[:, :], scores[:, :], signed(Z.ctypes.data), 0
+    )  # typed as slices are
 
 
 @inner
@@ -102,10 +107,24 @@ def _form_hessian(
 
 
 @inner
+def _to_unit_diagonal(hessian: Array, ridge: Array, l1: Array, scale: Array) -> None:
+    for j in range(ridge.size):
+        diagonal = hessian[j, j] + ridge[j] + _TINY * (l1[j] > 0)
+        scale[j] = 1 / math.sqrt(diagonal) if diagonal >= _TINY else np.nan
+    for j in range(ridge.size):
+        for other in range(_u(ridge.size)):
+            hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
+        hessian[j, j] = 1.0
+
+
+@inner
 def _find_step(
-    ridge: Array, l1: Array, params: Array, vectors: Array, squares: Array, order: Array
+    l1: Array, params: Array, vectors: Array, squares: Array, order: Array, least: float
 ) -> tuple[float, float]:
-    """From the gradient in vectors[0] to the step in vectors[1]: its gain, and the least pivot."""
+    """From the gradient in vectors[0] to the step in vectors[1]: its gain, and the least pivot.
+
+    `least` is the last such pivot; or 0, if the Hessian is new and must be factored.
+    """
     gradient, step, scale, target, slope = (
         vectors[0],
         vectors[1],
@@ -116,20 +135,15 @@ def _find_step(
     strength, signs, hessian, factor = vectors[5], vectors[6], squares[0], squares[1]
     size, used, n_sweeps = params.size, signed(0), signed(0)  # a literal would compile twice
     for j in range(size):
-        diagonal = hessian[j, j] + ridge[j] + _TINY * (l1[j] > 0)
-        scale[j] = 1 / math.sqrt(diagonal) if diagonal >= _TINY else np.nan
         target[j], slope[j] = params[j] / scale[j], gradient[j] * scale[j]
         strength[j], n_sweeps = l1[j] * scale[j], signed(_SWEEPS) if l1[j] > 0 else n_sweeps
-    for j in range(size):
-        for other in range(_u(size)):
-            hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
-        hessian[j, j] = 1.0
     _sweep(hessian, strength, target, slope, n_sweeps, 0.0)
     for j in range(size):
         signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
         order[used] = j
         used += signs[j] != 0
-    least = lasso.cholesky(hessian, order, used, factor)
+    if n_sweeps or not least:
+        least = lasso.cholesky(hessian, order, used, factor)
     if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
         least = 0.0
     gain = 0.0
@@ -166,24 +180,28 @@ def newton(
         fill(by_row[0, k], offset, 0, n_rows, 0.0)
     _add_scores(Z, params, by_row[0])
     value = _value(loss, labels, ridge, l1, params, step, 0.0, by_row, work, spare)
+    age, least = 0, 0.0
     for iteration in range(history.size - 1):
         history[iteration] = value
         _products(by_row[2], Z, 0, gram)
         for j in range(params.size):
             gradient[j] = gram[j % n_scores, j // n_scores] + ridge[j] * params[j]
-        _form_hessian(Z, by_row[2], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
-        gain, least = _find_step(ridge, l1, params, vectors, squares, order)
+        if not age:
+            _form_hessian(Z, by_row[2], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
+            _to_unit_diagonal(squares[0], ridge, l1, vectors[2])
+        gain, least = _find_step(l1, params, vectors, squares, order, least if age else 0.0)
         if not abs(gain) + value < np.inf:
             return -1
         for k in range(n_scores):
             fill(by_row[1, k], offset[:0], 0, n_rows, 0.0)
         _add_scores(Z, step, by_row[1])
-        moving = unsettled = unsafe = False
+        moving = unsettled = stale = unsafe = False
+        settled = _CREPT if age else _SETTLED
         for k in range(n_scores):
             for i in range(_u(n_rows)):
                 move = abs(by_row[1, k, i]) if work[WEIGHT, i] > 0 else 0.0
-                moving |= move > _SETTLED**2
-                unsettled, unsafe = unsettled | (move > _SETTLED), unsafe | (move > _SAFE)
+                moving, unsettled = moving | (move > _SETTLED**2), unsettled | (move > settled)
+                stale, unsafe = stale | (move > _FRESH), unsafe | (move > _SAFE)
         if not unsettled or 0 < gain < rough * value:
             far, last = 0.0, not unsettled and (moving or gain > 1e-20 * value)
             for j in range(params.size):
@@ -205,7 +223,8 @@ def newton(
                 length = best if best else length / 2
         if length <= _SHORTEST:
             return -1
-        value = trial
+        kept = not stale and age < min(params.size // _STEP_COST - 1, _OLDEST)
+        value, age = trial, age + 1 if kept else 0
         for j in range(params.size):
             params[j] += length * step[j]
         for k in range(n_scores):

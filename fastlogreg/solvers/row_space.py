@@ -11,9 +11,45 @@ from fastlogreg.sources import MemorySource
 
 _MAX_VALUES = 2_500_000  # of X, which is copied and factored
 _MAX_ROWS = 400  # beyond this, the factoring costs more than the iterations that it saves
+_FIRM = 1e-6  # a pivot of the rows' products, over the greatest: with less, they lose digits
+
+Restore = Callable[[Array], Array]
 
 
-def in_row_space(objective: Objective) -> tuple[Objective, Callable[[Array], Array]] | None:
+def _by_products(scaled: Array) -> tuple[Array, Restore] | None:
+    """The rows in an orthonormal basis of their span, and the map from it to the columns."""
+    products = scaled @ scaled.T
+    lower, failed = scipy.linalg.lapack.dpotrf(products, lower=True)
+    if failed or not lower.diagonal().min() ** 2 > _FIRM * products.diagonal().max():
+        return None
+    return lower, lambda coef: scaled.T @ scipy.linalg.lapack.dtrtrs(lower, coef, 1, 1)[0]
+
+
+def _by_reflections(scaled: Array) -> tuple[Array, Restore] | None:
+    """The same, many times slower, for rows that are nearly dependent."""
+    n_rows, sizes = len(scaled), np.einsum("ij,ij->j", scaled, scaled)
+    # Householder's method is accurate for each column's own scale if the largest come first.
+    order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    if order.size < n_rows or not np.isfinite(sizes).all():
+        return None
+    (reflectors, taus), triangle, rows = scipy.linalg.qr(
+        scaled.take(order, axis=1).T, True, mode="raw", pivoting=True, check_finite=False
+    )
+
+    def restore(coef: Array) -> Array:
+        n_scores = coef.shape[1]
+        padded, whole = (
+            np.zeros((order.size, n_scores), order="F"),
+            np.zeros((sizes.size, n_scores)),
+        )
+        padded[:n_rows] = coef
+        whole[order] = scipy.linalg.lapack.dormqr("L", "N", reflectors, taus, padded, n_scores)[0]
+        return whole
+
+    return triangle.T[np.argsort(rows)], restore
+
+
+def in_row_space(objective: Objective) -> tuple[Objective, Restore] | None:
     """The same problem with a column for each row, and the map back; None where it does not pay."""
     source, ridge = objective.source, objective.penalty.ridge
     n_rows = source.n_rows
@@ -26,30 +62,21 @@ def in_row_space(objective: Objective) -> tuple[Objective, Callable[[Array], Arr
         or source.n_features < 2 * (n_rows + ridge.size - np.count_nonzero(ridge))
     ):
         return None
-    centred, free = source.matrix.dense(np.arange(n_rows)), ridge == 0
-    centred -= objective.centre
-    sizes = np.einsum("ij,ij->j", centred, centred)
-    if not np.isfinite(sizes).all():
+    scaled, free = source.matrix.dense(np.arange(n_rows)), ridge == 0
+    scaled -= objective.centre
+    apart, scale = scaled[:, free], ~free / np.sqrt(ridge + free)
+    with np.errstate(all="ignore"):
+        scaled *= scale
+        found = np.isfinite(apart).all() and (_by_products(scaled) or _by_reflections(scaled))
+    if not found:
         return None
-    # Householder's method is accurate for each column's own scale if the largest come first.
-    order = np.flatnonzero(~free & (sizes > 0))
-    order = order[np.argsort(-sizes[order] / ridge[order])]
-    if order.size < n_rows:
-        return None
-    roots = np.sqrt(ridge[order])
-    (reflectors, taus), triangle, rows = scipy.linalg.qr(
-        (centred.take(order, axis=1) / roots).T, True, mode="raw", pivoting=True, check_finite=False
-    )
-    values = np.hstack([triangle.T[np.argsort(rows)], centred[:, free]])
+    values, turn = np.hstack([found[0], apart]), found[1]
     penalty = Penalty(1.0 * (np.arange(values.shape[1]) < n_rows), np.zeros(values.shape[1]))
     small = Objective(source.with_values(values), objective.loss, penalty, objective.fit_intercept)
 
     def restore(params: Array) -> Array:
         (coef, intercept), whole = small.unpack(params), np.zeros(objective.size)
-        padded = np.zeros((order.size, coef.shape[1]), order="F")
-        padded[:n_rows] = coef[:n_rows]
-        turned = scipy.linalg.lapack.dormqr("L", "N", reflectors, taus, padded, coef.shape[1])[0]
-        objective.coef(whole)[order] = turned / roots[:, None]
+        objective.coef(whole)[:] = turn(coef[:n_rows]) * scale[:, None]
         objective.coef(whole)[free] = coef[n_rows:]
         whole[objective.n_coef :] = intercept[: objective.size - objective.n_coef]
         return whole

@@ -11,6 +11,7 @@ from fastlogreg.solvers.result import Goal, Result
 from fastlogreg.sources import MemorySource
 
 _MOST_WORK = 4e6  # multiply-adds an iteration: beyond this, thrift with Hessians beats compiling
+_UNSAMPLED = 4  # or this many times as much, on dense rows that are too few to sample
 _MOST_STEPS = 30  # a problem that needs more is awkward, or separated
 
 
@@ -20,8 +21,9 @@ def solve_small(objective: Objective, start: Array, goal: Goal) -> Result | None
     n_rows, n_scores, coupled = source.n_rows, loss.n_scores, loss.couples_classes
     width = size // n_scores
     grams = (loss.n_grams(True) + n_scores * coupled) * n_rows * (width + 12) ** 2 / 2
+    most = _MOST_WORK * (1 if source.sparse or objective.survey.sample_rows else _UNSAMPLED)
     if (
-        grams + size**3 / (8 if objective.has_l1 else 2) > _MOST_WORK
+        grams + size**3 / 6 > most
         or not isinstance(source, MemorySource)
         or isinstance(loss, Ordinal)
         or (coupled and objective.has_l1)
