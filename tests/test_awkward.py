@@ -6,7 +6,7 @@ from awkward import judge
 from fastlogreg.solvers import small
 
 
-@pytest.mark.parametrize("seed", [*range(60), 20760, 104118])
+@pytest.mark.parametrize("seed", [*range(60), 20760, 104118, 300520])
 def test_the_promise_is_kept_or_separation_is_reported(seed, monkeypatch):
     if seed % 2:  # so that small problems also try the solver of large ones
         monkeypatch.setattr(small, "_MOST_WORK", 0)

@@ -1,6 +1,7 @@
 """The methods that "auto" keeps for one kind of data, each against an independent solve."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,8 +11,10 @@ from sklearn import linear_model
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SeparationWarning
 from fastlogreg.benchmark.synthetic import Synthetic
 from fastlogreg.estimators.data import training_data
+from fastlogreg.kernels.sampling import find_origin
 from fastlogreg.losses import Loss
-from fastlogreg.solvers import auto, dual
+from fastlogreg.solvers import auto, curvature, dual, small
+from fastlogreg.solvers.pairs import Pairs
 from fastlogreg.solvers.result import Goal
 from fastlogreg.sources.base import Frame
 
@@ -96,10 +99,19 @@ def test_raw_word_counts():
     assert problem.value_of(model) <= problem.value_of(theirs) * (1 + 1e-6)
 
 
-@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array])
+def shuffled_halves(X):
+    """CSR in which each value is stored as two halves, in no order."""
+    rows, columns = np.tile(np.nonzero(X), 2)
+    order = np.lexsort([np.random.default_rng(0).uniform(size=rows.size), rows])
+    indptr = np.append(0, np.bincount(rows).cumsum())
+    return sp.csr_array((X[rows, columns][order] / 2, columns[order], indptr), X.shape)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array, shuffled_halves])
 def test_a_gram_matrix_that_skips_zeros(storage):
     random = np.random.default_rng(0)
     X = np.hstack([np.eye(70)[random.integers(70, size=300)], random.normal(size=(300, 3))])
+    X[::7, 71], X[::5, 72] = 0, 3
     weights, centre = random.uniform(size=300), np.append(np.zeros(70), [1.0, 2.0, 3.0])
     source = training_data(storage(X), np.arange(300) % 2, weights).source
     frame = Frame(np.arange(73), centre, filled=4)
@@ -147,3 +159,91 @@ def test_no_fold_learns_from_another(draw, flaw):
         assert_array_equal(path[-1, :-1][unseen], 0)
         common = slice(5 if flaw == "rare levels" else 20)
         assert_allclose(path[-1, common], expected[common], atol=3e-3)
+
+
+def test_the_origin_of_nine_rows():
+    values = np.random.default_rng(0).integers(-4, 5, (9, 5_000)) ** 3 / 2
+    for centred in (True, False):
+        medians, spreads = np.empty((2, 5_000))
+        find_origin(values, centred, medians, spreads)
+        assert_array_equal(medians, np.median(values, axis=0) * centred)
+        assert_array_equal(spreads, np.sort(np.abs(values - medians), axis=0)[-3])
+
+
+def one_hot_table(n_rows=6_000):
+    random = np.random.default_rng(0)
+    parts = [np.eye(levels)[random.zipf(1.5, n_rows) % levels] for levels in (4, 30, 60)]
+    X = np.hstack([*parts, random.lognormal(size=(n_rows, 2))])
+    return X, (X @ random.normal(size=X.shape[1]) / 2 > random.logistic(size=n_rows)).astype(int)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, np.float32])
+def test_one_hot_columns_are_read_from_an_exact_sparse_copy(storage, threads):
+    X, y = one_hot_table()
+    source = training_data(storage(X), y, n_jobs=threads).source
+    assert source.sparse
+    assert source.n_entries == np.count_nonzero(X)
+    assert_array_equal(source.matrix.dense(np.arange(len(X))), storage(X))
+
+
+@pytest.mark.parametrize("flaw", [None, "a far column", "full rows that the probe misses"])
+def test_a_fit_to_one_hot_columns(flaw):
+    X, y = one_hot_table()
+    if flaw == "a far column":
+        X = np.column_stack([X[:, :-1], np.zeros((len(X), 100)), X[:, -1] + 1e9])
+    elif flaw:
+        X[100:500] = np.random.default_rng(0).uniform(size=(400, X.shape[1]))
+    assert training_data(X, y).source.sparse == (flaw != "full rows that the probe misses")
+    model, problem = fitted(X, y, "binary", None)
+    least = minimum(problem, problem.parameters(model))
+    assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+def test_a_nan_among_one_hot_columns_is_located():
+    X, y = one_hot_table()
+    X[4_321, 7] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4321, column 'x7'"):
+        LogisticRegression().fit(pd.DataFrame(X).add_prefix("x"), y)
+
+
+@pytest.mark.parametrize("free", [None, [True, False, True, True, False, True]])
+def test_pairs_give_the_bfgs_inverse(monkeypatch, free):
+    monkeypatch.setattr("fastlogreg.solvers.pairs._SKEW", 0)  # none is made conjugate
+    random, pairs, kept = np.random.default_rng(0), Pairs(6, 3), []
+    for _ in range(5):  # more than it holds
+        moved = random.uniform(1, 2, 6) * random.choice([-1, 1], 6)
+        kept.append((moved, moved * random.uniform(1, 9, 6)))
+        pairs.add(*map(np.copy, kept[-1]))
+    mask = np.array(free or [True] * 6)
+    kept = [(moved * mask, change * mask) for moved, change in kept[-3:]]
+    inverse = np.diag(mask * np.dot(*kept[-1]) / np.dot(kept[-1][1], kept[-1][1]))
+    for moved, change in kept:
+        turn = np.eye(6) - np.outer(moved, change) / (moved @ change)
+        inverse = turn @ inverse @ turn.T + np.outer(moved, moved) / (moved @ change)
+    gradient = random.normal(size=6)
+    pairs = pairs.among(np.arange(6), mask) if free else pairs
+    assert_allclose(pairs.solve(gradient, lambda v: v * mask), inverse @ gradient, atol=1e-12)
+
+
+@pytest.mark.parametrize("extra", [None, "weights", "no intercept"])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_wide_l1_without_a_hessian(monkeypatch, l1_ratio, extra):
+    monkeypatch.setattr(curvature, "MAX_VALUES", 0)
+    monkeypatch.setattr(small, "_MOST_WORK", 0)
+    X, y = Synthetic(300, 400, informative=0.1)()
+    model, problem = fitted(X, y, "binary", extra, l1_ratio=l1_ratio, C=0.3)
+    least = minimum(problem, problem.parameters(model))
+    assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+@pytest.mark.parametrize("twins", [False, True])
+def test_few_rows_are_solved_in_their_span(twins):
+    X, y = Synthetic(40, 200)()
+    if twins:  # the rows' products are then singular
+        X[1] = X[0]
+    factors = np.append(0, np.ones(199))
+    model = LogisticRegression(penalty_factor=factors).fit(X, y)
+    residuals = model.predict_proba(X)[:, 1] - y
+    assert model.n_passes_ == 1
+    assert_allclose(residuals @ X + factors * model.coef_[0], 0, atol=1e-8)

@@ -19,6 +19,7 @@ from fastlogreg.sources import MemorySource
 
 _SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
 _SAMPLE_STEPS = 40
+_THIN = 20  # rows a parameter: a sample of no more is easily overfitted
 _WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
 _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
@@ -68,9 +69,11 @@ def _sample_start(objective: Objective, null: Array, null_value: float) -> Point
     sample = objective.survey.sample
     if sample is not None and objective.n_coef:
         # Its rows are weighted up; so is the penalty, or a rare column would be overfitted.
+        # Where rows are plenty there is no such risk, and more ridge would only add bias.
         boost = objective.source.n_rows / sample.n_rows
+        risk = min(_THIN * objective.size / sample.n_rows, 1.0)
         ridge, l1 = objective.penalty
-        small = objective.on_rows(sample, Penalty(ridge * boost, l1 * boost**0.5))
+        small = objective.on_rows(sample, Penalty(ridge * boost**risk, l1 * boost**0.5))
         rough = _SAMPLE_GAP * objective.source.n_features / sample.n_rows
         params = minimise(small, DEFAULT_TOL, _SAMPLE_STEPS, rough=rough).params
         # A start that is far worse than its sample thought has met rows of another kind.
@@ -90,8 +93,7 @@ def _one_vs_rest(objective: Objective, point: Point, goal: Goal) -> Result:
         return result
     params, gap = result.params.reshape(-1, n_scores).copy(), 0.0
     for k in range(n_scores):
-        rows = source.reweighted(source.weights, (source.labels == k).astype(np.int32))
-        origin = objective.centre, objective.typical
+        rows, origin = source.against_rest(k), (objective.centre, objective.typical)
         alone = Objective(rows, Loss(2), objective.penalty, objective.fit_intercept, origin)
         left = goal.max_iter - _SHARED_STEPS
         own = minimise(alone, goal.tol / n_scores, left, params[:, k].copy(), goal.rough)

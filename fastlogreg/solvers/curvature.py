@@ -7,6 +7,7 @@ from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.lasso import LEAST_PIVOT
 from fastlogreg.objective import Objective, Point
 from fastlogreg.sources import Source
 
@@ -16,7 +17,6 @@ _FAIR_ROWS = 15  # a column, in each of the many Gram matrices of a softmax Hess
 _ENOUGH_ROWS = 1500  # a column: more would not save an iteration
 _WEAK_PIVOT = 1e-11  # below this, rounding in the Gram matrix may hide real curvature
 _STACKED = 60  # columns: blocks this small are quicker inverted than solved one by one
-_JITTER = 1e-14  # of the diagonal, added so that a singular Hessian still factors
 _LONGEST_MOVE = 100  # in score, for a column whose rows have lost all curvature
 
 
@@ -66,15 +66,22 @@ def fair_price(objective: Objective, source: Source) -> float:
 
 
 def plan(
-    objective: Objective, source: Source, columns: Array, allowance: float, coupled: bool = True
+    objective: Objective,
+    source: Source,
+    columns: Array,
+    allowance: float,
+    coupled: bool = True,
+    enough: float = np.inf,
 ) -> Plan | None:
-    """The best Hessian from `source` that costs at most `allowance`, if any is worth having."""
+    """The best Hessian from `source` that costs at most `allowance`, if any is worth having.
+
+    It takes no more than `enough` rows a column.
+    """
     fixed, per_row, fewest = _costs(objective, source, columns, coupled)
     rows = (allowance - fixed) / per_row
     if rows < fewest:
         return None
-    if source is not objective.source:
-        rows = min(rows, _ENOUGH_ROWS * (columns.size + 1))
+    rows = min(rows, (enough if source is objective.source else _ENOUGH_ROWS) * (columns.size + 1))
     fraction = 1.0 if rows > 0.7 * source.n_rows else rows / source.n_rows
     whole = coupled or not objective.loss.couples_classes
     exact = fraction == 1 and source is objective.source and whole
@@ -109,7 +116,7 @@ def to_unit_diagonal(hessian: Array, least: Array | float) -> Array:
     scale = np.maximum(diagonal, least) ** -0.5
     hessian *= scale
     hessian *= scale[:, None]
-    diagonal[:] = 1 + _JITTER
+    diagonal[:] = 1 + LEAST_PIVOT  # so that a singular Hessian still factors
     return scale
 
 
@@ -117,7 +124,7 @@ def factorise(hessian: Array, least: Array | float = 1e-290) -> tuple[Array, Arr
     """Scale and factor, in place: the scales, the lower factor, and its least pivot."""
     hessian = np.ascontiguousarray(hessian)
     scale, diagonal = to_unit_diagonal(hessian, least), hessian.reshape(-1)[:: len(hessian) + 1]
-    jitter = _JITTER
+    jitter = LEAST_PIVOT
     while True:
         factor, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
         if not failed:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.curvature import fair_price, plan
+from fastlogreg.solvers.curvature import MAX_VALUES, fair_price, plan
 from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.line_search import Step, line_search
 from fastlogreg.solvers.model import Model, model_columns
@@ -28,6 +28,7 @@ _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
 # share their rows. The doubt then grows with the square of the count, up to a limit.
 _BRISK, _DOUBT_SLOW = 28, 100.0
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
+_PATIENT = 2.0  # or up to this many times as far, if it is dear
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
 _IDLE_STEPS = 8  # in a row that lower neither F nor the predicted decrease
 _CRAWLING = 500  # iterations: Newton steps that need more are blind to some direction
@@ -41,6 +42,7 @@ class _Descent:
         self.history, self.predictions, self.spent = [start.value], [math.inf], 0.0
         self.newton_steps = 0
         source, allowance = objective.source, _FIRST_PASSES * objective.pass_cost + _SMALL_COST
+        allowance += goal.outlay
         hollow = _HOLLOW * source.n_entries < source.n_rows * source.n_features
         self.check_price = _CHECK_PRICE / _HOLLOW**hollow
         if objective.loss.couples_classes and not goal.rough:
@@ -63,6 +65,8 @@ class _Descent:
 
     def affords_hessian(self, price: float, whole: bool) -> bool:
         objective = self.objective
+        if np.count_nonzero(self.point.params) ** 2 > MAX_VALUES * objective.loss.n_scores**2:
+            return False  # which is quicker seen than by ranking the columns
         columns = model_columns(objective, self.point)
         return bool(plan(objective, objective.source, columns, price, whole or objective.has_l1))
 
@@ -100,7 +104,9 @@ class _Descent:
         if model.whole:  # many columns may move together, unseen; but the loss then shows it
             shift = max(shift, math.log(model.loss + 1e-300) - math.log(point.loss + 1e-300))
         fade = math.exp(min(shift, 50)) if model.whole else 1.0
-        renew = renewal if model.whole and shift > _STALE_SHIFT else 0.0
+        # A step or two more can outweigh that, and may cost less than new curvature.
+        dearness = min(max(model.cost / self.objective.pass_cost / 2, 1.0), _PATIENT)
+        renew = renewal if model.whole and shift > _STALE_SHIFT * dearness else 0.0
         # While a far outlier holds the curvature, long steps predict almost no decrease.
         length = model.shift(step.direction)
         negligible = min(1e-13 * point.value, 1e-5 * self.goal.allowed(point.value))
@@ -134,16 +140,16 @@ class _Descent:
         price = model.cost if model.exact or model.renewable(self.point) else self.allowance()
         if not model.steps or model.spent < (0.3 if model.whole else 0.7) * price:
             return False
-        if model.sketched and model.spent < 3 * price and not self.affords_hessian(price, False):
-            return False  # another sketch would be little better
         back = min(model.steps, 1 + model.steps // 2)
         rate = ((step.predicted + 1e-300) / (self.predictions[-back] + 1e-300)) ** (1 / back)
         searching = model.spent > 3 * model.steps * self.objective.pass_cost
-        if rate >= 0.999 or (model.spent > 2 * price and (model.steps > 12 or searching)):
-            return True
-        to_go = math.log(max(_DOUBT_SAMPLED * step.predicted / (aim + 1e-300), 1))
-        steps_left = to_go / -math.log(rate + 1e-300)
-        return rate > 0.03 and 0.6 * (steps_left - 1) * self.objective.pass_cost > price
+        if not (rate >= 0.999 or (model.spent > 2 * price and (model.steps > 12 or searching))):
+            to_go = math.log(max(_DOUBT_SAMPLED * step.predicted / (aim + 1e-300), 1))
+            steps_left = to_go / -math.log(rate + 1e-300)
+            if not (rate > 0.03 and 0.6 * (steps_left - 1) * self.objective.pass_cost > price):
+                return False
+        # Another sketch would be little better.
+        return not model.sketched or model.spent >= 3 * price or self.affords_hessian(price, False)
 
     def propose(self, aim: float) -> tuple[Step, float]:
         """The next step and the gap, on new curvature if that is due."""

@@ -1,23 +1,17 @@
 """Preconditioned L-BFGS directions, orthant-wise under an L1 penalty."""
 
-from collections import deque
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.line_search import Step
+from fastlogreg.solvers.pairs import Pairs
 
-Pairs = deque[tuple[Array, Array, float]]
-_SKEW = 0.005  # two pairs that disagree by more are not from one parabola
-_PAIR_VALUES = 400_000  # pairs are kept up to this size, as they cost time at every iteration
-
-
-def new_pairs(size: int) -> Pairs:
-    return deque(maxlen=min(max(_PAIR_VALUES // size, 6), 20))
+_CHOICES = 2  # of a direction: once some coefficients have stopped at zero, the rest choose again
+_SLIGHT = 0.05  # of its slope: a direction that loses less to that is not worth choosing again
 
 
 def steepest(objective: Objective, point: Point) -> Array:
@@ -46,53 +40,44 @@ class QuasiNewton:
         self.whole: bool = preconditioner.whole
 
     def learn(self, before: Point, after: Point) -> None:
-        moved, change = after.params - before.params, after.gradient - before.gradient
-        curvature = float(moved @ change)
-        if self.pairs and curvature > 1e-290:
-            # Made conjugate to the last, a pair is what exact line searches would have given.
-            last_moved, last_change, last = self.pairs[-1]
-            one, other = float(moved @ last_change), float(last_moved @ change)
-            left, skew = curvature - one / last * other, one - other
-            if skew / last * skew < _SKEW * left and left > 1e-3 * curvature:
-                daxpy(last_moved, moved, a=-one / last)
-                daxpy(last_change, change, a=-one / last)
-                curvature = left
-        if curvature > 1e-290:
-            self.pairs.append((moved, change, curvature))
+        self.pairs.add(after.params - before.params, after.gradient - before.gradient)
 
-    def _two_loops(self, gradient: Array, solve: Any, free: Array | None) -> Array:
-        if not self.pairs:
-            return solve(gradient)
-        rest, amounts = gradient.copy(), []
-        for moved, change, curvature in reversed(self.pairs):
-            amounts.append(float(moved @ rest) / curvature)
-            daxpy(change, rest, a=-amounts[-1])
-        step = solve(rest)
-        _, change, curvature = self.pairs[-1]
-        scale = curvature / max(float(change @ solve(change)), 1e-290)
-        # A whole Hessian is right in scale, until curvature fades as the scores grow.
-        if not self.whole or scale > 1.2:
-            step *= scale
-        for (moved, change, curvature), amount in zip(self.pairs, reversed(amounts), strict=True):
-            daxpy(moved, step, a=amount - float(change @ step) / curvature)
-        return step if free is None else step * free
+    def _in_orthant(self, params: Array, gradient: Array) -> Array:
+        """A direction along which no penalised coefficient changes sign: it stops at zero."""
+        objective, penalised = self._objective, self._objective.l1 > 0
+        free = (params != 0) | (gradient != 0) | ~penalised
+        for _ in range(_CHOICES):
+            columns = np.flatnonzero(objective.by_column(free))
+            spectral, at = self._preconditioner.on_columns(columns), objective.positions(columns)
+            start, slopes, moving = params[at], gradient[at], free[at]
+            guess = partial(spectral.solve, free=moving)
+            moves = -self.pairs.among(at, moving).solve(slopes, guess)
+            sides = np.sign(np.where(start == 0, -slopes, start))
+            crossing = ((start + moves) * sides < 0) & penalised[at]
+            free[at[crossing]] = False
+            if np.abs(slopes * (start + moves)) @ crossing < -_SLIGHT * (slopes @ moves):
+                break
+        wanted = np.zeros(params.size)
+        wanted[at] = moves
+        direction = np.where(free, wanted, -params)
+        self._preconditioner.balance(direction, direction - wanted)
+        return direction
 
     def step(self, point: Point, aim: float) -> Step:
-        objective, solve = self._objective, self._preconditioner.solve
-        gradient, free = point.gradient, None
-        if objective.has_l1:
-            gradient = steepest(objective, point)
-            free = (point.params != 0) | (gradient != 0) | (objective.l1 == 0)
-            solve = partial(solve, free=free)
-        direction = -self._two_loops(gradient, solve, free)
-        if free is not None:
-            direction[(point.params == 0) & (direction * gradient > 0) & (objective.l1 > 0)] = 0.0
+        gradient = point.gradient
+        if self._objective.has_l1:
+            gradient = steepest(self._objective, point)
+            direction = self._in_orthant(point.params, gradient)
+        else:
+            # A whole Hessian is right in scale, until curvature fades as the scores grow.
+            least = 1.2 if self.whole else 0.0
+            direction = -self.pairs.solve(gradient, self._preconditioner.solve, least)
         slope = float(gradient @ direction)
         if not slope < 0 and self.pairs:
             self.pairs.clear()
             return self.step(point, aim)
         stretch_above = 0.3 if self.whole and not self.pairs else 0.8
-        return Step(direction, slope, -slope / 2, free is not None, stretch_above)
+        return Step(direction, slope, -slope / 2, self._objective.has_l1, stretch_above)
 
     def unexplored(self, point: Point) -> float:
         """A second opinion on the gap, which no misleading pair can sway."""

@@ -20,7 +20,7 @@ class Step(NamedTuple):
     direction: Array
     slope: float
     predicted: float
-    orthant: bool = False  # whether a coefficient under L1 stops at zero rather than cross it
+    orthant: bool = False  # whether it was cut short at zeros, so that any decrease will do
     stretch_above: float = np.inf  # go further while this much of the slope remains
 
 
@@ -36,10 +36,8 @@ def _try(objective: Objective, start: Point, step: Step, length: float) -> _Tria
         point = objective.evaluate(params)
         return _Trial(length, point, float(point.gradient @ step.direction))
     moving = step.direction
-    if step.orthant or length > 1:
-        sides = start.params if step.orthant else start.params + step.direction
-        crossed = params * sides < 0 if step.orthant else params * sides <= 0
-        params[crossed & (objective.l1 > 0)] = 0.0
+    if length > 1:
+        params[(params * (start.params + step.direction) <= 0) & (objective.l1 > 0)] = 0.0
         moving = np.where(params == 0, 0.0, moving)
     point, side = objective.evaluate(params), np.sign(np.where(params == 0, start.params, params))
     return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))

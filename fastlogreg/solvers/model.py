@@ -1,6 +1,5 @@
 """The curvature that a fit has bought so far, and the directions that it gives."""
 
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.curvature import Curvature, Factored, plan
-from fastlogreg.solvers.lbfgs import QuasiNewton, new_pairs
+from fastlogreg.solvers.lbfgs import QuasiNewton
+from fastlogreg.solvers.pairs import Pairs
 from fastlogreg.solvers.proximal import ProximalNewton, pressure, strongest
 from fastlogreg.solvers.spectral import Spectral
-from fastlogreg.sources import Source
+from fastlogreg.sources import MemorySource, Source
 
 _AMPLE = 100  # rows a column: such a sample's Hessian cuts the gap fiftyfold a step
 _CLOSE = 500  # and with this many tame rows, it is within a tenth of the exact one
@@ -42,19 +42,23 @@ def model_columns(objective: Objective, point: Point) -> Array:
 
 
 def _curvature(
-    objective: Objective, point: Point, source: Source, allowance: float, reuse: bool
+    objective: Objective, point: Point, source: Source, allowance: float, first: bool
 ) -> Curvature | None:
     memory = objective.memory
-    if reuse and (known := memory.curvature):
+    if first and (known := memory.curvature):
         complete = known.plan.columns.size == objective.source.n_features
         if complete and (known.plan.coupled or not objective.has_l1):
             return known
     columns = model_columns(objective, point)
-    chosen = plan(objective, source, columns, allowance)
+    # At a sample's start, curvature is soon more out of date than it is short of rows.
+    early = first and isinstance(source, MemorySource) and objective.survey.sample is not None
+    chosen = plan(objective, source, columns, allowance, enough=_AMPLE if early else np.inf)
     if chosen is None and objective.loss.couples_classes and not objective.has_l1:
         chosen = plan(objective, source, columns, allowance, coupled=False)
     memory.curvature = None  # free the old before forming the new
     if chosen is not None:
+        if source is objective.source:  # any row may then hold curvature, and lose it as it moves
+            objective.survey.read_all()
         memory.curvature = Curvature(
             chosen, point.params, point.loss, chosen.grams(objective, point.params)
         )
@@ -96,12 +100,12 @@ class Model:
         self.n_sampled: int = (source is not objective.source) * (
             1 + (before.n_sampled if before else 0)
         )
-        pairs = new_pairs(objective.size)
+        pairs = Pairs(objective.size)
         if before:
             if isinstance(before.stepper, QuasiNewton) and not before.whole:
                 pairs = before.stepper.pairs
             del before.stepper, before.forgone  # free them first
-        curvature = _curvature(objective, point, source, allowance, reuse=not before)
+        curvature = _curvature(objective, point, source, allowance, first=not before)
         self.exact = curvature is not None and curvature.plan.exact
         self.sketched = curvature is None
         self.forgone: Callable[[Array], float] = lambda gradient: 0.0
@@ -118,7 +122,7 @@ class Model:
                 factored = Factored(objective, point, curvature)
                 self.forgone = factored.forgone
                 if factored.whole:
-                    pairs = deque(maxlen=_PAIRS_BESIDE_A_HESSIAN)
+                    pairs = Pairs(objective.size, _PAIRS_BESIDE_A_HESSIAN)
                 self.stepper = QuasiNewton(objective, factored, pairs)
             self.cost, self.params = curvature.plan.cost, curvature.params
             reach = objective.survey.moments.reach

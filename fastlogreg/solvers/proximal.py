@@ -3,16 +3,16 @@
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.lasso import pivot, sweep
+from fastlogreg.kernels.lasso import LEAST_PIVOT, pivot, sweep
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.curvature import Curvature, factorise, floors, to_unit_diagonal
 from fastlogreg.solvers.line_search import Step
 
 _SWEEPS = 40  # of coordinate descent, which quickly finds most of the support
 _PIVOT_WORK = 2e8  # multiply-adds a call: Ctrl-C is only seen between calls
-# A step along nearly collinear columns meets a curvature of 1e-14 that is only rounding. The true
+# A step along nearly collinear columns meets a least curvature that is only rounding. The true
 # one, which decides the gain, is taken to be up to 1e5 times less.
-_HIDDEN = 1e-14 * 1e5 / 2
+_HIDDEN = LEAST_PIVOT * 1e5 / 2
 _CALLS = 50  # after which a step is taken as it stands
 
 
@@ -22,8 +22,8 @@ def pressure(objective: Objective, point: Point) -> Array:
     Columns in use, and those that have no L1 penalty, get infinity.
     """
     l1 = objective.penalty.l1
-    ratio = np.abs(objective.coef(point.gradient)).max(axis=1) / np.maximum(l1, 1e-150)
-    ratio[(l1 == 0) | objective.coef(point.params).any(axis=1)] = np.inf
+    ratio = objective.by_column(np.abs(point.gradient)) / (l1 + 1e-150)
+    np.putmask(ratio, (l1 == 0) | objective.by_column(point.params != 0), np.inf)
     return ratio
 
 
@@ -133,7 +133,9 @@ class ProximalNewton:
     def outgrown(self, point: Point, step: Step, finishing: bool) -> bool:
         """Whether columns outside the model now matter: any, when the fit would otherwise end."""
         objective = self._objective
-        excess = np.abs(objective.coef(point.gradient)).max(axis=1) - objective.penalty.l1
+        if not self._outside.any():
+            return False
+        excess = objective.by_column(np.abs(point.gradient)) - objective.penalty.l1
         moments = objective.survey.moments
         wanting = self._outside & (excess > 0) & (moments.reach > 0)
         if finishing or not wanting.any():

@@ -18,6 +18,7 @@ class Goal:
     rough: float = 0.0  # if set, a gap of this share of F will do
     watch: Callable[[float], None] | None = None  # told F after each iteration
     polish: bool = True  # whether a small problem is solved to rounding error
+    outlay: float = 0.0  # the cost of a round on a working set, which its curvature may match
     earlier: int = 0  # iterations already taken, on other working sets
 
     def allowed(self, value: float) -> float:

@@ -3,6 +3,8 @@
 All classes share one covariance of the columns, each scaled by its own total curvature.
 """
 
+import copy
+
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
@@ -14,6 +16,7 @@ _MAX_VALUES = 2_000_000  # in the matrix of directions, of which a few are alive
 # Below this share of the null loss, few sparse rows have any curvature, and most directions have
 # the penalty's alone. A full diagonal would spread those apart, so it is made fainter.
 _NEARLY_FITTED, _FAINTER = 0.3, 0.05
+_LEFT = 0.03  # of a variance stays on the diagonal under L1, where no ridge may bound a step
 _LEAST_RANK = 8  # fewer directions do not repay their pass
 _ROWS_A_DIRECTION = 24  # in the sample from which dense directions are found
 _SAMPLE_VALUES = 3_000_000  # and its greatest size
@@ -38,29 +41,35 @@ class Spectral:
         self._totals = totals
         self.cost = 2 * objective.pass_cost
         live = (self.reach > 0) | objective.coef(point.params).any(axis=1)
-        strong = None if objective.has_l1 else self._directions(curved, variance, allowance)
+        # Under L1 they do not pay on words, nor where each class uses columns of its own.
+        plain = objective.has_l1 and (source.sparse or loss.n_scores > 1)
+        strong = None if plain else self._directions(curved, variance, allowance)
         if strong is not None:
-            variance = np.maximum(
-                variance - np.einsum("jr,jr->j", strong, strong), 1e-12 * variance
-            )
+            left = _LEFT if objective.has_l1 else 1e-12
+            variance = np.maximum(variance - np.einsum("jr,jr->j", strong, strong), left * variance)
         # A column whose rows have lost all curvature must not take an endless step.
         least = np.abs(objective.coef(point.gradient)) * (1e-6 * self.reach[:, None]) + 1e-290
         ridged = source.sparse and ridge.all() and not objective.has_l1
         if ridged and point.loss < _NEARLY_FITTED * objective.null[1]:
             variance = _FAINTER * variance
         diagonal = variance[:, None] * shares + ridge[:, None]
+        self._strong, self._shares = strong, shares
         if strong is None:
-            self._inverse, self._strong = live[:, None] / np.maximum(diagonal, least), None
+            self._inverse = live[:, None] / np.maximum(diagonal, least)
             return
-        # Woodbury's identity, with each class's diagonal taken as a multiple of the mean one.
+        # Each class's diagonal is taken as a multiple of the mean one.
         mean = diagonal.mean(axis=1) + 1e-290
-        multiples = np.exp(np.log((diagonal + 1e-290) / mean[:, None]).mean(axis=0))
-        root = live / np.sqrt(mean)
-        strong *= root[:, None]
-        values, vectors = np.linalg.eigh(strong.T @ strong)
-        self._strong = (strong @ vectors) * root[:, None]
+        self._multiples = np.exp(np.log((diagonal + 1e-290) / mean[:, None]).mean(axis=0))
+        self._inverse = (live / mean)[:, None] / self._multiples
+        self._invert(strong)
+
+    def _invert(self, strong: Array) -> None:
+        """Woodbury's identity."""
+        shares, multiples = self._shares, self._multiples
+        scaled = strong * (self._inverse[:, :1] * multiples[0])
+        values, vectors = np.linalg.eigh(strong.T @ scaled)
+        self._turned = scaled @ vectors
         self._shrink = shares / (multiples * (multiples + shares * np.maximum(values, 0)[:, None]))
-        self._inverse = root[:, None] ** 2 / multiples
 
     def _directions(self, curved: MemorySource, variance: Array, allowance: float) -> Array | None:
         """V, such that V V' is most of the covariance: the rows themselves, or a Nystrom sketch."""
@@ -98,20 +107,39 @@ class Spectral:
         kept = values > 1e-10 * values[-1]
         return images @ (vectors[:, kept] / np.sqrt(values[kept])) if kept.any() else None
 
+    def on_columns(self, columns: Array) -> "Spectral":
+        """The same for the parameters of these columns alone, and the intercepts."""
+        other = copy.copy(self)
+        other._mean, other._inverse = self._mean[columns], self._inverse[columns]
+        if self._strong is not None:
+            other._invert(self._strong[columns])
+        return other
+
+    def _split(self, vector: Array) -> tuple[Array, Array]:
+        return vector[: self._inverse.size].reshape(self._inverse.shape), vector[
+            self._inverse.size :
+        ]
+
+    def balance(self, step: Array, change: Array) -> None:
+        """Move a step's intercepts so that a change to its coefficients shifts no mean score."""
+        if self._objective.fit_intercept:
+            self._split(step)[1][:] -= self._mean @ self._split(change)[0]
+
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         """`free` marks the parameters that may move."""
-        objective, step = self._objective, np.empty_like(gradient)
-        coef, slopes = objective.coef(gradient), gradient[objective.n_coef :]
+        step = np.empty_like(gradient)
+        (coef, slopes), (moves, shifts) = self._split(gradient), self._split(step)
         if slopes.size:
             coef = coef - self._mean[:, None] * (slopes if self._cuts is None else slopes.sum())
-        moves = np.multiply(coef, self._inverse, out=objective.coef(step))
-        if self._strong is not None:
-            moves -= self._strong @ (self._shrink * (self._strong.T @ coef))
+            shifts[:] = slopes / self._totals if self._cuts is None else self._cuts @ slopes
         if free is not None:
-            moves *= objective.coef(free)
-        elif objective.loss.couples_classes:
+            coef = coef * self._split(free)[0]
+        np.multiply(coef, self._inverse, out=moves)
+        if self._strong is not None:
+            moves -= self._turned @ (self._shrink * (self._turned.T @ coef))
+        if free is not None:
+            moves *= self._split(free)[0]
+        elif self._objective.loss.couples_classes:
             moves -= (moves @ np.full(moves.shape[1], 1 / moves.shape[1]))[:, None]
-        if slopes.size:
-            alone = slopes / self._totals if self._cuts is None else self._cuts @ slopes
-            step[objective.n_coef :] = alone - self._mean @ moves
+        self.balance(step, step)
         return step
