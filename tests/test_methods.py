@@ -1,5 +1,7 @@
 """The methods that "auto" keeps for one kind of data, each against an independent solve."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -222,8 +224,10 @@ def test_pairs_give_the_bfgs_inverse(monkeypatch, free):
         turn = np.eye(6) - np.outer(moved, change) / (moved @ change)
         inverse = turn @ inverse @ turn.T + np.outer(moved, moved) / (moved @ change)
     gradient = random.normal(size=6)
-    pairs = pairs.among(np.arange(6), mask) if free else pairs
-    assert_allclose(pairs.solve(gradient, lambda v: v * mask), inverse @ gradient, atol=1e-12)
+    pairs = pairs.among(mask) if free else pairs
+    assert_allclose(
+        mask * pairs.solve(gradient * mask, lambda v: v * mask), inverse @ gradient, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("extra", [None, "weights", "no intercept"])
@@ -247,3 +251,29 @@ def test_few_rows_are_solved_in_their_span(twins):
     residuals = model.predict_proba(X)[:, 1] - y
     assert model.n_passes_ == 1
     assert_allclose(residuals @ X + factors * model.coef_[0], 0, atol=1e-8)
+
+
+@pytest.mark.parametrize(("l1_ratio", "outlier"), [(0, 1e6), (0.5, 1e7)])
+def test_an_outlier_hides_no_class_from_a_wide_softmax(monkeypatch, l1_ratio, outlier):
+    monkeypatch.setattr(curvature, "MAX_VALUES", 0)
+    monkeypatch.setattr(small, "_MOST_WORK", 0)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1_200, 40))
+    y = (X[:, :3] + random.gumbel(size=(1_200, 3))).argmax(axis=1)
+    X[0, 0], y[0] = outlier, 2
+    model, problem = fitted(X, y, "softmax", None, l1_ratio=l1_ratio, C=0.05)
+    least = minimum(problem, problem.parameters(model))
+    assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+def test_a_wide_elastic_net_keeps_to_its_memory():
+    random, shape = np.random.default_rng(0), (20_000, 600_000)
+    columns, indptr = random.integers(shape[1], size=1_200_000), np.arange(0, 1_200_001, 60)
+    X, y = sp.csr_array((np.ones(1_200_000), columns, indptr), shape), np.arange(20_000) % 2
+    model = LogisticRegression(C=10, l1_ratio=0.02)
+    model.fit(X, y)  # compiling takes memory too
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 * model.coef_.nbytes + 64e6

@@ -80,9 +80,8 @@ def check_option(name: str, value: Any) -> None:
 
 
 def check_options(estimator: Any) -> None:
-    defaults = type(estimator).__init__.__kwdefaults__ or {}
     for name, value in vars(estimator).items():
-        if name in RULES and value is not defaults.get(name, RULES):
+        if name in RULES and not RULES[name][0](value):
             check_option(name, value)
 
 

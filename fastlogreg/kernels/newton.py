@@ -36,9 +36,8 @@ _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 @inner
 def _add_scores(Z: Array, params: Array, scores: Array) -> None:
     by_column = array_at(signed(params.ctypes.data), (len(Z), len(scores)), params)
-    combine(
-        by_column.T[:, :], Z[:, :], scores[:, :], signed(Z.ctypes.data), 0
-    )  # typed as slices are
+    # As slices, these have the types that `cholesky` passes, so `combine` is compiled once.
+    combine(by_column.T[:, :], Z[:, :], scores[:, :], signed(Z.ctypes.data), 0)
 
 
 @inner

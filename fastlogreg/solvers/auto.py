@@ -11,6 +11,7 @@ from fastlogreg.objective import Objective, Penalty, Point
 from fastlogreg.solvers.driver import descend
 from fastlogreg.solvers.dual import solve_dual
 from fastlogreg.solvers.lbfgs import ridge_bound
+from fastlogreg.solvers.outliers import past_outliers
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
 from fastlogreg.solvers.small import solve_small
@@ -142,7 +143,7 @@ def minimise(
         warm if warm and warm.value <= null_value else _sample_start(objective, null, null_value)
     )
     if objective.has_l1 and objective.source.n_features >= _WIDE:
-        return working_sets(objective, point, goal)
+        return past_outliers(working_sets, objective, point, goal)
     if objective.loss.n_scores > 1 and not objective.loss.couples_classes:
         return _one_vs_rest(objective, point, goal)
-    return descend(objective, point, goal)
+    return past_outliers(descend, objective, point, goal)

@@ -1,6 +1,5 @@
 """Preconditioned L-BFGS directions, orthant-wise under an L1 penalty."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.line_search import Step
 from fastlogreg.solvers.pairs import Pairs
 
-_CHOICES = 2  # of a direction: once some coefficients have stopped at zero, the rest choose again
-_SLIGHT = 0.05  # of its slope: a direction that loses less to that is not worth choosing again
+_SLIGHT = 0.05  # of its slope: a direction that loses less at zeros is not worth choosing again
 
 
 def steepest(objective: Objective, point: Point) -> Array:
@@ -35,33 +33,36 @@ def ridge_bound(objective: Objective, point: Point) -> float:
 class QuasiNewton:
     """Corrects a preconditioner with the last few steps and their changes of gradient."""
 
-    def __init__(self, objective: Objective, preconditioner: Any, pairs: Pairs) -> None:
-        self._objective, self._preconditioner, self.pairs = objective, preconditioner, pairs
+    def __init__(self, objective: Objective, preconditioner: Any, pairs: Pairs | None) -> None:
+        self._objective, self._preconditioner = objective, preconditioner
+        self.pairs = Pairs(objective.size) if pairs is None else pairs
         self.whole: bool = preconditioner.whole
 
     def learn(self, before: Point, after: Point) -> None:
         self.pairs.add(after.params - before.params, after.gradient - before.gradient)
 
+    def _choose(self, params: Array, gradient: Array, free: Array) -> tuple[Array, float]:
+        """Move the `free` parameters, but stop any penalised one at zero, and mark it not free.
+
+        Returns the direction, and how much of its slope that cost.
+        """
+        wanted = self.pairs.among(free).solve(gradient * free, self._preconditioner.among(free))
+        wanted *= -1.0 * free
+        rising = np.where(params == 0, gradient < 0, params > 0)
+        crossing = np.flatnonzero(((wanted > -params) != rising) & (self._objective.l1 > 0) & free)
+        free[crossing] = False
+        lost = np.abs(gradient[crossing]) @ np.abs(params[crossing] + wanted[crossing])
+        share, direction = lost / (1e-300 - gradient @ wanted), np.where(free, wanted, -params)
+        self._preconditioner.balance(direction, np.subtract(direction, wanted, out=wanted))
+        return direction, share
+
     def _in_orthant(self, params: Array, gradient: Array) -> Array:
-        """A direction along which no penalised coefficient changes sign: it stops at zero."""
-        objective, penalised = self._objective, self._objective.l1 > 0
-        free = (params != 0) | (gradient != 0) | ~penalised
-        for _ in range(_CHOICES):
-            columns = np.flatnonzero(objective.by_column(free))
-            spectral, at = self._preconditioner.on_columns(columns), objective.positions(columns)
-            start, slopes, moving = params[at], gradient[at], free[at]
-            guess = partial(spectral.solve, free=moving)
-            moves = -self.pairs.among(at, moving).solve(slopes, guess)
-            sides = np.sign(np.where(start == 0, -slopes, start))
-            crossing = ((start + moves) * sides < 0) & penalised[at]
-            free[at[crossing]] = False
-            if np.abs(slopes * (start + moves)) @ crossing < -_SLIGHT * (slopes @ moves):
-                break
-        wanted = np.zeros(params.size)
-        wanted[at] = moves
-        direction = np.where(free, wanted, -params)
-        self._preconditioner.balance(direction, direction - wanted)
-        return direction
+        free = (params != 0) | (gradient != 0) | (self._objective.l1 == 0)
+        direction, lost = self._choose(params, gradient, free)
+        if lost < _SLIGHT:
+            return direction
+        del direction  # free it first
+        return self._choose(params, gradient, free)[0]
 
     def step(self, point: Point, aim: float) -> Step:
         gradient = point.gradient

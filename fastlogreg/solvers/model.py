@@ -100,7 +100,7 @@ class Model:
         self.n_sampled: int = (source is not objective.source) * (
             1 + (before.n_sampled if before else 0)
         )
-        pairs = Pairs(objective.size)
+        pairs = None
         if before:
             if isinstance(before.stepper, QuasiNewton) and not before.whole:
                 pairs = before.stepper.pairs

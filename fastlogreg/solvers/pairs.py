@@ -10,6 +10,7 @@ from fastlogreg.kernels.jit import Array
 
 _SKEW = 0.005  # two pairs that disagree by more are not from one parabola
 _PAIR_VALUES = 400_000  # pairs are kept up to this size, as they cost time at every iteration
+_STRETCH = 20_000  # parameters copied at a time
 _INSIDE = 0.1  # a pair with less of its curvature among the free parameters says little of them
 
 
@@ -46,12 +47,15 @@ class Pairs:
             self._products[: len(order), row] = self._values[0, : len(order)] @ change
             self._products[row, row] = curvature
 
-    def among(self, at: Array, free: Array) -> "Pairs":
-        """What these pairs say of the parameters `at`, of which only the `free` may move."""
-        other = copy.copy(self)
-        moves, changes = other._values = self._values[:, : len(self)].take(at, axis=2)
-        moves *= free
-        other._products = moves @ changes.T
+    def among(self, free: Array) -> "Pairs":
+        """What they say of the `free` parameters, for vectors that are 0 elsewhere."""
+        other, at, count = copy.copy(self), np.flatnonzero(free), len(self)
+        other._products = np.zeros((count, count))
+        for start in range(0, at.size if count else 0, _STRETCH):
+            moves, changes = (
+                part[:count].take(at[start:][:_STRETCH], axis=1) for part in self._values
+            )
+            other._products += moves @ changes.T
         inside, whole = other._products.diagonal().tolist(), self._products.diagonal().tolist()
         other._order = [row for row in self._order if inside[row] > _INSIDE * whole[row]]
         return other
@@ -67,8 +71,9 @@ class Pairs:
         moves, changes = self._values[:, : weights.size]
         upper = self._products.take(order, axis=0).take(order, axis=1)
         amounts = weights[order] = dtrsv(upper, (moves @ gradient)[order])
-        step, change = guess(gradient - weights @ changes), changes[order[-1]]
+        change = changes[order[-1]]
         scale = upper[-1, -1] / max(float(change @ guess(change)), 1e-290)
+        step = guess(gradient - weights @ changes)
         if scale > least:
             step *= scale
         weights[order] = dtrsv(upper, upper.diagonal() * amounts - (changes @ step)[order], trans=1)

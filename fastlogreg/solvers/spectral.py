@@ -4,6 +4,7 @@ All classes share one covariance of the columns, each scaled by its own total cu
 """
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _MAX_VALUES = 2_000_000  # in the matrix of directions, of which a few are alive
 # Below this share of the null loss, few sparse rows have any curvature, and most directions have
 # the penalty's alone. A full diagonal would spread those apart, so it is made fainter.
 _NEARLY_FITTED, _FAINTER = 0.3, 0.05
+_EVEN = 0.3  # of the curvature under L1 is spread over all rows: fitted ones may regain theirs
 _LEFT = 0.03  # of a variance stays on the diagonal under L1, where no ridge may bound a step
 _LEAST_RANK = 8  # fewer directions do not repay their pass
 _ROWS_A_DIRECTION = 24  # in the sample from which dense directions are found
@@ -32,6 +34,10 @@ class Spectral:
     ) -> None:
         self._objective, loss, ridge = objective, objective.loss, objective.penalty.ridge
         curved, totals = source.curved(loss, *objective.unpack(point.params))
+        if objective.has_l1:
+            given = source.weights if source.weights.size else np.ones(source.n_rows)
+            even = given * (curved.weights.sum() / given.sum())
+            curved = source.reweighted((1 - _EVEN) * curved.weights + _EVEN * even)
         weight, sums, squares, self.reach = curved.moments(objective.centre)
         self._mean = sums / weight * objective.fit_intercept
         variance = np.maximum(squares - sums * self._mean, 1e-14 * squares)
@@ -107,39 +113,32 @@ class Spectral:
         kept = values > 1e-10 * values[-1]
         return images @ (vectors[:, kept] / np.sqrt(values[kept])) if kept.any() else None
 
-    def on_columns(self, columns: Array) -> "Spectral":
-        """The same for the parameters of these columns alone, and the intercepts."""
+    def among(self, free: Array) -> Callable[[Array], Array]:
+        """`solve` for the parameters that are marked free, with the others held still."""
         other = copy.copy(self)
-        other._mean, other._inverse = self._mean[columns], self._inverse[columns]
-        if self._strong is not None:
-            other._invert(self._strong[columns])
-        return other
-
-    def _split(self, vector: Array) -> tuple[Array, Array]:
-        return vector[: self._inverse.size].reshape(self._inverse.shape), vector[
-            self._inverse.size :
-        ]
+        other._inverse = self._inverse * self._objective.coef(free)
+        if self._strong is not None:  # there is then one score
+            other._invert(self._strong)
+        return other.solve
 
     def balance(self, step: Array, change: Array) -> None:
-        """Move a step's intercepts so that a change to its coefficients shifts no mean score."""
+        """Move a vector's intercepts so that a change to its coefficients shifts no mean score."""
         if self._objective.fit_intercept:
-            self._split(step)[1][:] -= self._mean @ self._split(change)[0]
+            step[self._objective.n_coef :] -= self._mean @ self._objective.coef(change)
 
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        """`free` marks the parameters that may move."""
-        step = np.empty_like(gradient)
-        (coef, slopes), (moves, shifts) = self._split(gradient), self._split(step)
+    def solve(self, gradient: Array) -> Array:
+        objective, step = self._objective, np.empty_like(gradient)
+        coef, slopes = objective.coef(gradient), gradient[objective.n_coef :]
+        moves, shifts = objective.coef(step), step[objective.n_coef :]
         if slopes.size:
-            coef = coef - self._mean[:, None] * (slopes if self._cuts is None else slopes.sum())
+            pull = slopes if self._cuts is None else slopes.sum()
+            coef = np.subtract(coef, np.multiply(self._mean[:, None], pull, out=moves), out=moves)
             shifts[:] = slopes / self._totals if self._cuts is None else self._cuts @ slopes
-        if free is not None:
-            coef = coef * self._split(free)[0]
+        along = None if self._strong is None else self._shrink * (self._turned.T @ coef)
         np.multiply(coef, self._inverse, out=moves)
-        if self._strong is not None:
-            moves -= self._turned @ (self._shrink * (self._turned.T @ coef))
-        if free is not None:
-            moves *= self._split(free)[0]
-        elif self._objective.loss.couples_classes:
+        if along is not None:
+            moves -= self._turned @ along
+        if objective.loss.couples_classes and not objective.has_l1:
             moves -= (moves @ np.full(moves.shape[1], 1 / moves.shape[1]))[:, None]
         self.balance(step, step)
         return step

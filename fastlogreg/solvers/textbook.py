@@ -55,7 +55,8 @@ class _Run:
         if goal.watch:
             goal.watch(value)
         aim = goal.allowed(value)
-        if self.plain.pass_cost < _CHEAP_PASS and goal.tol <= DEFAULT_TOL and not goal.rough:
+        cheap = self.plain.pass_cost < _CHEAP_PASS and not self.plain.source.given_dense
+        if cheap and goal.tol <= DEFAULT_TOL and not goal.rough:
             aim = 1e-13 * value
         slow = self.history[-2] - value <= 10 * aim
         return len(self.history) > goal.max_iter or (slow and self.gap() <= aim)

@@ -40,9 +40,10 @@ def working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
             pressures[columns], count = np.inf, columns.size + n_outside + 10
         before, columns = columns, strongest(pressures, count)
         rough = rough and n_wanting > 1.2 * used + 10 and len(history) < goal.max_iter // 2
+        del pressures
         if not np.array_equal(before, columns):
             narrow = None  # free the old copy before making the new
-            narrow = objective.on_columns(columns) if 2 * count < pressures.size else None
+            narrow = objective.on_columns(columns) if 2 * count < wanting.size else None
         gap = max(goal.rough, rough * (_ROUGHER_GAP if sparse or short else _ROUGH_GAP))
         part = replace(goal, max_iter=left, earlier=len(history) - 1, rough=gap)
         if narrow is not None:

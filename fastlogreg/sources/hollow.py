@@ -11,7 +11,7 @@ _FEWEST_VALUES = 500_000  # in a smaller X, passes are the lesser part of a fit
 _FEWEST_ROWS = 500  # and a shorter one is solved in the span of its rows, or on a few columns
 _HOLLOW = 6  # with under one value in this many other than 0, sparse passes are twice as quick
 _ROOM = 1.5  # times the values that a few rows suggest
-_COPY_BYTES, _COPY_SHARE = 16 << 20, 12  # the copy may take this, plus a twelfth of X
+_SPARE_BYTES = 16 << 20  # less than for other copies, as this one lasts for the whole fit
 
 
 def _copy(matrix: Matrix, room: int, threads: int) -> Matrix | None:
@@ -43,9 +43,9 @@ def compressed(source: MemorySource) -> MemorySource:
         return source
     probed = source.probe()[1]
     expected = (np.count_nonzero(probed) / len(probed) + 1) * source.n_rows
-    allowed = _COPY_BYTES + source.n_entries * matrix.dtype.itemsize / _COPY_SHARE
     room = int(_ROOM * expected)
-    if _HOLLOW * expected > source.n_entries or room > min(allowed / 12, 2**30):  # 12 bytes each
+    small = room < 2**30 and matrix.may_copy(room * 12 / matrix.dtype.itemsize, _SPARE_BYTES)
+    if _HOLLOW * expected > source.n_entries or not small:
         return source
     source.tally.passes += 1
     if copy := _copy(matrix, room, source.threads):

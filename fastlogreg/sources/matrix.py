@@ -55,9 +55,9 @@ class Matrix(ABC):
         """(features, scores) in the layout that this storage's kernels take."""
         return np.ascontiguousarray(coef if self.sparse else coef.T)
 
-    def may_copy(self, n_entries: int) -> bool:
+    def may_copy(self, n_entries: float, regardless: int = _COPY_BYTES) -> bool:
         size = self.dtype.itemsize + 4 * self.sparse
-        return n_entries * size <= _COPY_BYTES + self.n_entries * size // _COPY_SHARE
+        return n_entries * size <= regardless + self.n_entries * size // _COPY_SHARE
 
     def work(self, n_scores: int = 1) -> int:
         """About how many multiply-adds a pass is worth."""

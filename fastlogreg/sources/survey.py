@@ -13,9 +13,7 @@ _ROWS_A_PARAMETER = 12  # with under half as many, a start is no better than the
 _SAMPLE_VALUES = (
     3_000_000  # to reach that, a sample may grow to this size, or a quarter of the rows
 )
-_WORTH_SAMPLING = (
-    400_000  # values times classes: with fewer, a pass is the lesser part of an iteration
-)
+_WORTH_SAMPLING = 400_000  # values times classes: with fewer, Python takes longer than a pass
 _QUICK = 1_000_000  # sparse values are quicker read than sampled, and are seldom tame
 _TAME_SHARE = 0.03  # no row of a tame sample holds more than this of a column's sum of squares
 
