@@ -179,7 +179,9 @@ def newton(
         fill(by_row[0, k], offset, 0, n_rows, 0.0)
     _add_scores(Z, params, by_row[0])
     value = _value(loss, labels, ridge, l1, params, step, 0.0, by_row, work, spare)
-    age, least = 0, 0.0
+    age, least, oldest = 0, 0.0, min(params.size // _STEP_COST - 1, _OLDEST)
+    for strength in l1:  # under L1 each step factors anew, and so costs as much as a Hessian
+        oldest = 0 if strength > 0 else oldest
     for iteration in range(history.size - 1):
         history[iteration] = value
         _products(by_row[2], Z, 0, gram)
@@ -222,7 +224,7 @@ def newton(
                 length = best if best else length / 2
         if length <= _SHORTEST:
             return -1
-        kept = not stale and age < min(params.size // _STEP_COST - 1, _OLDEST)
+        kept = not stale and age < oldest
         value, age = trial, age + 1 if kept else 0
         for j in range(params.size):
             params[j] += length * step[j]

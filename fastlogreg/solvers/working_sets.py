@@ -15,7 +15,7 @@ _SHORT = 1000  # with fewer rows, twice as many cost less than another round
 _GROWTH = 3  # a working set is at most this many times the columns in use
 _MARGIN, _SPARSE_MARGIN = 1.25, 1.6  # and this many times those that want in: rare words are cheap
 _ROUGH_GAP = 2e-3  # of F, while it is changing: any further out, idle columns seem to want in
-_ROUGHER_GAP = 1e-2  # in sparse or short data, where steps cost more beside a round's pass
+_SPARSE_GAP = 1e-2  # but in sparse data, the first set is nearly as dear as all the columns
 _OUTLAY = 2  # passes that a round takes: one to copy its columns, and one to check the rest
 
 
@@ -44,7 +44,7 @@ def working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
         if not np.array_equal(before, columns):
             narrow = None  # free the old copy before making the new
             narrow = objective.on_columns(columns) if 2 * count < wanting.size else None
-        gap = max(goal.rough, rough * (_ROUGHER_GAP if sparse or short else _ROUGH_GAP))
+        gap = max(goal.rough, rough * (_SPARSE_GAP if sparse else _ROUGH_GAP))
         part = replace(goal, max_iter=left, earlier=len(history) - 1, rough=gap)
         if narrow is not None:
             at, outlay = objective.positions(columns), _OUTLAY * objective.pass_cost
