@@ -14,7 +14,7 @@ from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 _THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
 _CALL_WORK = 1_000_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
 _LOSS_WORK = 30  # a score's exponential and logarithm, in multiply-adds
-_COPY_BYTES, _COPY_SHARE = 40 << 20, 12  # a copy of a part of X may take this, plus a twelfth of X
+_COPY_BYTES, _COPY_SHARE = 28 << 20, 12  # a copy of a part of X may take this, plus a twelfth of X
 
 
 class Matrix(ABC):
