@@ -33,11 +33,9 @@ class Spectral:
         self, objective: Objective, point: Point, source: MemorySource, allowance: float
     ) -> None:
         self._objective, loss, ridge = objective, objective.loss, objective.penalty.ridge
-        curved, totals = source.curved(loss, *objective.unpack(point.params))
-        if objective.has_l1:
-            given = source.weights if source.weights.size else np.ones(source.n_rows)
-            even = given * (curved.weights.sum() / given.sum())
-            curved = source.reweighted((1 - _EVEN) * curved.weights + _EVEN * even)
+        curved, totals = source.curved(
+            loss, *objective.unpack(point.params), _EVEN * objective.has_l1
+        )
         weight, sums, squares, self.reach = curved.moments(objective.centre)
         self._mean = sums / weight * objective.fit_intercept
         variance = np.maximum(squares - sums * self._mean, 1e-14 * squares)

@@ -155,7 +155,9 @@ def _resample(part: MemorySource, n_rows: int, rarity: Rarity) -> list[Sample]:
     return [] if sample is None else [sample]
 
 
-def _curved_moments(part: MemorySource, at: tuple[Loss, Array, Array], centre: Array) -> Moments:
+def _curved_moments(
+    part: MemorySource, at: tuple[Loss, Array, Array, float], centre: Array
+) -> Moments:
     return part.curved(*at)[0].moments(centre)
 
 
@@ -167,9 +169,11 @@ class _StandIn(MemorySource):
 
     whole: Source
 
-    def curved(self, loss: Loss, coef: Array, intercept: Array) -> tuple[MemorySource, Array]:
-        rows, totals = super().curved(loss, coef, intercept)
-        at = loss, coef, intercept
+    def curved(
+        self, loss: Loss, coef: Array, intercept: Array, even: float
+    ) -> tuple[MemorySource, Array]:
+        rows, totals = super().curved(loss, coef, intercept, even)
+        at = loss, coef, intercept, even
         vars(rows)["moments"] = partial(self.whole.gather, _curved_moments, at, merge=_add_moments)
         return rows, totals
 

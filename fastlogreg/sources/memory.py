@@ -152,8 +152,13 @@ class MemorySource(Source):
             weights *= self.weights[start:stop]
         return weights
 
-    def curved(self, loss: Loss, coef: Array, intercept: Array) -> tuple["MemorySource", Array]:
-        """The rows weighted by their curvature over all intercepts, and each intercept's total."""
+    def curved(
+        self, loss: Loss, coef: Array, intercept: Array, even: float
+    ) -> tuple["MemorySource", Array]:
+        """The rows weighted by their curvature over all intercepts, and each intercept's total.
+
+        The share `even` of the curvature is spread over the rows by their weights.
+        """
         self.tally.passes += self.has_offset or bool(coef.any())
         by_row, totals = np.empty(self.n_rows), np.zeros(intercept.size)
         longest = _ROW_WEIGHTS // intercept.size + 1
@@ -161,6 +166,9 @@ class MemorySource(Source):
             weights = self.curvatures(loss, coef, intercept, False, start, stop)
             by_row[start:stop] = weights.sum(axis=0)
             totals += weights.sum(axis=1)
+        if even:
+            given = self.weights if self.weights.size else np.ones(self.n_rows)
+            by_row += even * (given * (by_row.sum() / (given.sum() + 1e-300)) - by_row)
         by_row += 1e-200 * (self.weights > 0 if self.weights.size else 1)  # no row drops out
         return self.reweighted(by_row), totals + 1e-200
 
