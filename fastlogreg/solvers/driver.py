@@ -28,7 +28,7 @@ _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
 # share their rows. The doubt then grows with the square of the count, up to a limit.
 _BRISK, _DOUBT_SLOW = 28, 100.0
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
-_PATIENT = 2.0  # or up to this many times as far, if it is dear
+_DEAREST = 2.0  # or up to this many times as far, if it is dear
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
 _IDLE_STEPS = 8  # in a row that lower neither F nor the predicted decrease
 _CRAWLING = 500  # iterations: Newton steps that need more are blind to some direction
@@ -105,7 +105,7 @@ class _Descent:
             shift = max(shift, math.log(model.loss + 1e-300) - math.log(point.loss + 1e-300))
         fade = math.exp(min(shift, 50)) if model.whole else 1.0
         # A step or two more can outweigh that, and may cost less than new curvature.
-        dearness = min(max(model.cost / self.objective.pass_cost / 2, 1.0), _PATIENT)
+        dearness = min(max(model.cost / self.objective.pass_cost / 2, 1.0), _DEAREST)
         renew = renewal if model.whole and shift > _STALE_SHIFT * dearness else 0.0
         # While a far outlier holds the curvature, long steps predict almost no decrease.
         length = model.shift(step.direction)
@@ -143,10 +143,12 @@ class _Descent:
         back = min(model.steps, 1 + model.steps // 2)
         rate = ((step.predicted + 1e-300) / (self.predictions[-back] + 1e-300)) ** (1 / back)
         searching = model.spent > 3 * model.steps * self.objective.pass_cost
-        if not (rate >= 0.999 or (model.spent > 2 * price and (model.steps > 12 or searching))):
+        stalled = rate >= 0.999 or (model.spent > 2 * price and (model.steps > 12 or searching))
+        if not stalled:
             to_go = math.log(max(_DOUBT_SAMPLED * step.predicted / (aim + 1e-300), 1))
             steps_left = to_go / -math.log(rate + 1e-300)
-            if not (rate > 0.03 and 0.6 * (steps_left - 1) * self.objective.pass_cost > price):
+            repaid = rate > 0.03 and 0.6 * (steps_left - 1) * self.objective.pass_cost > price
+            if not repaid:
                 return False
         # Another sketch would be little better.
         return not model.sketched or model.spent >= 3 * price or self.affords_hessian(price, False)
