@@ -139,6 +139,13 @@ class Ordinal(Loss):
         return np.vstack([top, np.hstack([border, np.diag(grams[:, -1, -1])])])[None]
 
 
+class Rivals(Loss):
+    """Several binary models of the same labels, which share a pass."""
+
+    def __init__(self, n_models: int) -> None:
+        self.n_scores, self.n_intercepts, self.tile = n_models, 2 * n_models, tiles.Rivals(n_models)
+
+
 class Quadratic(Loss):
     """Half the squared score: its gradient multiplies by X'WX, and its Gram matrix is X'WX."""
 

@@ -5,6 +5,7 @@ The vector is the (features, scores) coefficients, then any intercepts. Those ar
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,10 +82,9 @@ class Objective:
     def _origin(self) -> tuple[Array, Array]:
         """Medians of a few rows. A typical deviation is 0 where they do not show one."""
         (columns, values), n_features = self.source.probe(), self.source.n_features
-        if np.count_nonzero(np.isfinite(values)) < values.size:
-            self.source.explain_nonfinite()
         origin = np.empty((2, columns.size))
-        find_origin(values, self.fit_intercept, origin[0], origin[1])
+        if not find_origin(values, self.fit_intercept, origin[0], origin[1]):
+            self.source.explain_nonfinite()
         if columns.size < n_features:
             origin, found = np.zeros((2, n_features)), origin
             origin[:, columns] = found
@@ -165,11 +165,11 @@ class Objective:
             reach = self.survey.moments.reach
             spread = np.where(spread > 0, spread, np.where(reach > 0, reach, np.inf))
         # Large weights raise F and not the gap that is allowed, so they need more digits.
-        far = max(_FAR / max(source.totals.sum() / source.n_rows / 100, 1), _NEAR)
+        far = max(_FAR / max(source.weight / source.n_rows / 100, 1), _NEAR)
         return bool((np.abs(self.centre) > far * spread).any())
 
-    def _loss(self, params: Array) -> tuple[float, Array]:
-        value, by_coef, slopes = self.source.evaluate(self.loss, *self.unpack(params))
+    def from_sums(self, params: Array, value: float, by_coef: Array, slopes: Array) -> Point:
+        """The point at which a source's `evaluate` found these."""
         gradient = np.empty(self.size)
         if self.fit_intercept:
             pull = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
@@ -177,7 +177,7 @@ class Objective:
             gradient[self.n_coef :] = slopes
         else:
             self.coef(gradient)[:] = by_coef
-        return value, gradient
+        return self._completed(params, value, gradient)
 
     def _far_loss(self, params: Array) -> tuple[float, Array]:
         arguments = self.loss, self.coef(params), params[self.n_coef :].copy(), self.centre
@@ -189,14 +189,20 @@ class Objective:
         known = self.memory.point
         if known is not None and known.params is params:
             return self.penalised(params, known.loss, known.loss_gradient)
-        value, gradient = self._far_loss(params) if self._far else self._loss(params)
+        if self._far:
+            self.memory.point = self._completed(params, *self._far_loss(params))
+        else:
+            found = self.source.evaluate(self.loss, *self.unpack(params))
+            self.memory.point = self.from_sums(params, *found)
+        return self.memory.point
+
+    def _completed(self, params: Array, value: float, gradient: Array) -> Point:
         if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
             value += rowless[0]
             gradient[self.n_coef :] += rowless[1]
-        if known is None and not np.isfinite(value + gradient.sum()):
+        if self.memory.point is None and not np.isfinite(value + gradient.sum()):
             self.source.explain_nonfinite()
-        point = self.memory.point = self.penalised(params, value, gradient)
-        return point
+        return self.penalised(params, value, gradient)
 
     def penalised(self, params: Array, loss: float, loss_gradient: Array) -> Point:
         """The point at which the loss alone has this value and gradient."""
@@ -277,3 +283,15 @@ class Objective:
         per_entry = 25 + 8 * n_scores if source.sparse else 7 + 2 * n_scores
         rows = source.n_entries * per_entry + source.n_rows * n_scores * 60
         return rows + 600 * self.size + source.latency
+
+
+def evaluate_each(objectives: Sequence[Objective], params: Sequence[Array]) -> list[Point]:
+    """A point of each objective, in one pass. Several must be binary, and differ only in penalty."""
+    first, source = objectives[0], objectives[0].source
+    if len(params) == 1 or first._far or not isinstance(source, MemorySource):
+        return list(map(Objective.evaluate, objectives, params))
+    found = source.evaluate_each([first.unpack(each) for each in params])
+    return [
+        objective.from_sums(each, *sums)
+        for objective, each, sums in zip(objectives, params, found, strict=True)
+    ]

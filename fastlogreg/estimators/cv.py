@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.folds import Fold, weighting
-from fastlogreg.estimators.options import check_option, check_options, inverse_strength, strength
+from fastlogreg.estimators.options import TUNED, check_option, check_options, inverse_strength, strength
 from fastlogreg.estimators.path import grid, walk
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
@@ -156,12 +156,11 @@ class LogisticRegressionCV(SummaryMixin):
         guides: dict[Any, Any] = {}  # the latest path on each set of classes
         with serial_blas(), fitting.progress(self.verbose, "fit") as show:
             for f, split in enumerate(splits):
-                train_weights = source.weights[split[0]] if source.weights.size else None
-                if np.count_nonzero(np.bincount(source.labels[split[0]], train_weights)) < 2:
+                fold = Fold.of(self, source, classes, split, weights)
+                if fold is None:
                     message = f"Fold {f} has training rows of under two classes; it is left out."
                     warnings.warn(message, stacklevel=2)
                     continue
-                fold = Fold(self, source, classes, split, weights)
                 if fold.kept.size < len(classes):
                     warnings.warn(
                         f"Fold {f} has no training rows of class "
@@ -189,7 +188,11 @@ class LogisticRegressionCV(SummaryMixin):
             objective = fitting.make_objective(
                 self, source, loss, *strength(self.penalty, C, ratio)
             )
-            result = fitting.solve(self, objective)
+            start = None
+            if not objective.penalty.free.any() and self.solver in TUNED:
+                mean = paths[usable, r, c].mean(axis=0)
+                start = objective.pack(mean[:, :-1].T, mean[:, -1])
+            result = fitting.solve(self, objective, start)
             warning = fitting.verdict(self, objective, result, X)
             coef, intercept = fitting.own_units(objective, result.params)
             fitted = fitting.describe(objective, result)

@@ -22,6 +22,8 @@ from fastlogreg.sources import Source
 
 _VECTORS = 32  # copies of the coefficients that a fit holds at once
 _TINY_PASS = 1.3e6  # below this, BLAS uses one thread anyway
+_SHORT_PRODUCT = 9000  # and so it does for a product with fewer values
+_QUIET = nullcontext()
 
 
 def choose_loss(multi_class: str, n_classes: int) -> tuple[Loss, str]:
@@ -48,12 +50,13 @@ def make_objective(model: Any, source: Source, loss: Loss, C: float, l1_ratio: f
     return Objective(source, loss, penalty, bool(vars(model).get("fit_intercept", True)))
 
 
-@contextmanager
-def progress(verbose: int, title: str) -> Iterator[Callable[[str], None] | None]:
+def progress(verbose: int, title: str) -> AbstractContextManager[Callable[[str], None] | None]:
     """If `verbose`, a line on standard error, and a function that advances it with a remark."""
-    if not verbose:
-        yield None
-        return
+    return _progress_line(title) if verbose else _QUIET
+
+
+@contextmanager
+def _progress_line(title: str) -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -63,14 +66,14 @@ def progress(verbose: int, title: str) -> Iterator[Callable[[str], None] | None]
         yield lambda remark: display.update(task, advance=1, description=remark)
 
 
-def _serial(objective: Objective) -> AbstractContextManager[None]:
-    return serial_blas() if objective.pass_cost > _TINY_PASS else nullcontext()
+def _serial(needed: bool) -> AbstractContextManager[None]:
+    return serial_blas() if needed else _QUIET
 
 
 def solve(model: Any, objective: Objective, start: Array | None = None, verbose: int = 0) -> Result:
     """Minimise with the estimator's solver."""
-    total = objective.source.totals.sum() if verbose else 1.0
-    with _serial(objective), progress(verbose, "iteration") as show:
+    total = objective.source.weight if verbose else 1.0
+    with _serial(objective.pass_cost > _TINY_PASS), progress(verbose, "iteration") as show:
         watch = (lambda value: show(f"cost {value / total:.8g}")) if show else None
         if model.solver not in TEXTBOOK:
             return minimise(objective, model.tol, model.max_iter, start, watch=watch)
@@ -87,15 +90,15 @@ def solve(model: Any, objective: Objective, start: Array | None = None, verbose:
 
 def own_units(objective: Objective, params: Array) -> tuple[Array, Array]:
     """(scores, features) coefficients and intercepts. Softmax's free ones are centred on 0."""
-    with _serial(objective):
+    with _serial(objective.size > _SHORT_PRODUCT):
         coef, intercept = objective.unpack(params)
-    coef = np.array(coef.T, order="C")
+    coef = np.add(coef.T, 0.0, order="C")  # no negative zeros
     if objective.loss.couples_classes:
         free = objective.penalty.free
         if free.any():
             coef[:, free] -= coef[:, free].mean(axis=0)
         intercept = intercept - intercept.mean()
-    return coef + 0.0, intercept  # no negative zeros
+    return coef, intercept
 
 
 def describe(objective: Objective, result: Result) -> dict[str, Any]:
@@ -105,7 +108,7 @@ def describe(objective: Objective, result: Result) -> dict[str, Any]:
         "n_iter_": np.array([result.n_iter], np.int32),
         "n_passes_": int(objective.source.tally.passes),
         "converged_": bool(result.converged),
-        "cost_history_": np.array(result.history) / objective.source.totals.sum(),
+        "cost_history_": np.array(result.history) / objective.source.weight,
         **result.notes,
     }
 
@@ -115,7 +118,7 @@ def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning
     if not result.exists and objective.penalty.free.any():
         from fastlogreg.inference import separation
 
-        with _serial(objective):
+        with serial_blas():
             separated = separation.find(objective, result)
         if separated:
             result.converged = False

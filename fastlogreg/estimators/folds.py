@@ -3,7 +3,8 @@
 import inspect
 import warnings
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
@@ -25,32 +26,35 @@ class Fold:
     """Trains on the classes that its training rows have, and is scored on those classes alone."""
 
     def __init__(
-        self,
+        self, model: Any, train: MemorySource, classes: Array, test: Array, weights: Array | None
+    ) -> None:
+        """`test` is how often each row is held out, and `weights` are those of the scores."""
+        self._model, self._classes, self._weights = model, classes, weights
+        self.kept, places = kept_classes(classes, train.totals, np.arange(len(classes)))
+        if self.kept.size < len(classes):
+            test *= (train.totals > 0)[train.labels]
+            train = train.reweighted(train.weights, places[train.labels])
+        self._test = test
+        self._held_out = train.reweighted(test if weights is None else test * weights)
+        self.loss, self.kind = fitting.choose_loss(model.multi_class, self.kept.size)
+        self.objective = fitting.make_objective(model, train, self.loss, 1, 0)
+
+    @classmethod
+    def of(
+        cls,
         model: Any,
         source: MemorySource,
         classes: Array,
         split: tuple[Array, Array],
-        score_weights: Array | None,
-    ) -> None:
-        self._model, self._classes = model, classes
+        weights: Array | None,
+    ) -> Self | None:
+        """None if its training rows are of under two classes."""
         train, test = (np.bincount(rows, minlength=source.n_rows).astype(float) for rows in split)
         if source.weights.size:
             train *= source.weights
             test *= source.weights > 0  # a row with no weight may be of no class
-        totals = np.bincount(source.labels, train, len(classes))
-        self.kept, places = kept_classes(classes, totals, np.arange(len(classes)))
-        labels = None
-        if self.kept.size < len(classes):
-            labels = places[source.labels]
-            test *= (totals > 0)[source.labels]
-        self._rows, self._weights = np.flatnonzero(test), score_weights
-        self._held_out = source.reweighted(
-            test if score_weights is None else test * score_weights, labels
-        )
-        self.loss, self.kind = fitting.choose_loss(model.multi_class, self.kept.size)
-        self.objective = fitting.make_objective(
-            model, source.reweighted(train, labels), self.loss, 1, 0
-        )
+        rows = source.reweighted(train)
+        return cls(model, rows, classes, test, weights) if np.count_nonzero(rows.totals) > 1 else None
 
     @cached_property
     def firm(self) -> bool:
@@ -77,24 +81,29 @@ class Fold:
         wide[:, -1], wide[self.kept] = both[:, -1].min() + _ABSENT_CLASS, both
         return wide
 
+    def _losses(self, fits: list[tuple[Array, Array]]) -> list[float]:
+        """The held-out loss of each fit. One that repeats the last is not evaluated again."""
+        new = [not (k and all(map(np.array_equal, fits[k], fits[k - 1]))) for k in range(len(fits))]
+        distinct = [(coef.T, intercept) for coef, intercept in compress(fits, new)]
+        rows = self._held_out
+        if self.kind == "binary" and not rows.sparse and rows.n_features <= _MOST_GUIDED:
+            found = rows.evaluate_each(distinct)
+        else:
+            found = [rows.evaluate(self.loss, *fit) for fit in distinct]
+        return [found[k][0] for k in np.cumsum(new) - 1]
+
     def scores(self, fits: list[tuple[Array, Array]], X: Any) -> list[float]:
         """The held-out score of each (coef, intercept); higher is better."""
         scoring, held_out = self._model.scoring, self._held_out
-        if not held_out.totals.sum():
+        if not held_out.weight:
             return [np.nan] * len(fits)
         if scoring in (None, "neg_log_loss", "warn"):
             if self.kind != "ovr":  # then the log loss is the loss itself, which a pass gives
-                losses: list[float] = []
-                for at, (coef, intercept) in enumerate(fits):
-                    same = at and all(map(np.array_equal, fits[at], fits[at - 1]))
-                    losses.append(
-                        losses[-1] if same else held_out.evaluate(self.loss, coef.T, intercept)[0]
-                    )
-                return [-each / held_out.totals.sum() for each in losses]
+                return [-each / held_out.weight for each in self._losses(fits)]
             scoring = _neg_log_loss
         if held_out.has_offset:
             raise ValueError("With an offset, folds are scored by log loss: leave scoring unset.")
-        scorer, rows = get_scorer(scoring), self._rows
+        scorer, rows = get_scorer(scoring), np.flatnonzero(self._test)
         X, y = _safe_indexing(X, rows), self._classes[self.kept][held_out.labels[rows]]
         extra = {} if self._weights is None else weighting(scorer, self._weights[rows])
         stand_in = LogisticRegression(n_jobs=self._model.n_jobs, threshold=self._model.threshold)

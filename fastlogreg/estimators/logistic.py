@@ -126,7 +126,7 @@ class LogisticRegression(SummaryMixin):
         coef, intercept = fitting.own_units(objective, result.params)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes, "multi_class_": kind}
         if self.solver == "sgd":  # `partial_fit` goes on from here
-            model |= {"rows_seen_": source.n_rows, "weight_seen_": float(source.totals.sum())}
+            model |= {"rows_seen_": source.n_rows, "weight_seen_": source.weight}
         self._adopt(X, model | fitting.describe(objective, result))
         fitting.warn(warning)
         return self

@@ -71,6 +71,7 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("fit_intercept", "warm_start", "dual", "refit"), _FLAG),
 }
+_ACCEPTED: dict[str, Any] = {}  # the last plain value of each that passed: most are the defaults
 
 
 def check_option(name: str, value: Any) -> None:
@@ -81,8 +82,10 @@ def check_option(name: str, value: Any) -> None:
 
 def check_options(estimator: Any) -> None:
     for name, value in vars(estimator).items():
-        if name in RULES and not RULES[name][0](value):
+        if _ACCEPTED.get(name, RULES) is not value and name in RULES:
             check_option(name, value)
+            if value is None or type(value) in (bool, int, float, str):
+                _ACCEPTED[name] = value
 
 
 def inverse_strength(C: Any, alpha: Any, default: float = 1.0, names: str = "C or alpha") -> Any:

@@ -9,10 +9,14 @@ import numpy as np
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.logistic import LogisticRegression
-from fastlogreg.estimators.options import check_options, penalty_factors, strength
+from fastlogreg.estimators.options import TUNED, check_options, penalty_factors, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Penalty
+from fastlogreg.solvers.auto import minimise_together
 from fastlogreg.solvers.result import Result
+
+_TOGETHER = 12  # fits that share a pass: with more, each costs no less
+Solved = tuple[Objective, Result]
 
 
 class Path(NamedTuple):
@@ -34,6 +38,23 @@ def grid(Cs: Any) -> Array:
     return values
 
 
+def _side_by_side(model: Any, path: list[Objective], guide: list[Array]) -> dict[int, Solved]:
+    """The fits at which the guide moved, if they can share their passes."""
+    moves = [
+        k
+        for k, here in enumerate(path)
+        if not (here.penalty.free.any() or (k and np.array_equal(guide[k], guide[k - 1])))
+    ]
+    solved: dict[int, Solved] = {}
+    for first in range(0, len(moves) if model.solver in TUNED else 0, _TOGETHER):
+        group = moves[first:][:_TOGETHER]
+        objectives, starts = [path[k] for k in group], [guide[k] for k in group]
+        if not (results := minimise_together(objectives, starts, model.tol, model.max_iter)):
+            break
+        solved.update(zip(group, zip(objectives, results, strict=True), strict=True))
+    return solved
+
+
 def walk(
     model: Any,
     objective: Objective,
@@ -46,21 +67,24 @@ def walk(
     A `guide` is the (coef, intercept) at each C on similar rows. Starts then move as it did.
     """
     factors, start = penalty_factors(model.penalty_factor, objective.source.n_features), None
-    before = np.zeros(objective.size)
-    for at in np.argsort(Cs):
-        here = objective.with_penalty(
-            Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors)
-        )
-        if guide and not here.penalty.free.any():  # with no optimum, a start is never forgotten
-            theirs = objective.pack(guide[at][0].T, guide[at][1])
-            if start is None or (theirs != before).any():
-                start = np.where(
-                    theirs == 0, 0.0, theirs if start is None else start + theirs - before
-                )
-            before = theirs
-        result = fitting.solve(model, here, start)
-        start = result.params
-        yield int(at), here, result
+    order, before = np.argsort(Cs).tolist(), np.zeros(objective.size)
+
+    def at_place(at: int) -> Objective:
+        return objective.with_penalty(Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors))
+
+    guides = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
+    solved = _side_by_side(model, list(map(at_place, order)), guides) if guide else {}
+    for k, at in enumerate(order):
+        if k in solved:
+            objective, result = solved.pop(k)
+        else:
+            objective = at_place(at)
+            # With no optimum, a start is never forgotten.
+            if guide and not objective.penalty.free.any() and (not k or (guides[k] != before).any()):
+                start = np.where(guides[k] == 0, 0.0, (start if k else 0) + guides[k] - before)
+            result = fitting.solve(model, objective, start)
+        start, before = result.params, guides[k] if guide else before
+        yield at, objective, result
 
 
 def logistic_path(

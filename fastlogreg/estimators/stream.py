@@ -70,7 +70,7 @@ def learn_chunk(
         raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
     params = objective.pack(*model._weights()) if "coef_" in old else np.zeros(objective.size)
     history = list(old.get("cost_history_", ()))
-    weight, rows = float(source.totals.sum()), old.get("rows_seen_", 0)
+    weight, rows = source.weight, old.get("rows_seen_", 0)
     total = old.get("weight_seen_", 0.0) + weight
     rate = model.learning_rate
     if isinstance(rate, str):

@@ -116,7 +116,7 @@ def sample_overlaps(objective: Objective, point: Point, columns: Array, gap: flo
     loss, source = objective.loss, objective.source
     # Where M is a share s of the information, g' inv(M) g is about 2 gap / s.
     share = _ROWS_A_PARAMETER * (columns.size + 1) * loss.n_intercepts / source.n_rows
-    share += loss.n_classes / _BOUND * abs(gap) * source.n_rows / source.totals.sum()
+    share += loss.n_classes / _BOUND * abs(gap) * source.n_rows / source.weight
     share, rarity = (share, objective.survey.rarity) if share < _MOST_SHARE else (1.0, None)
     at, frame = objective.unpack(point.params), objective.frame(columns)
     hubs = [int(source.totals.argmax()), None] if loss.couples_classes else [None]

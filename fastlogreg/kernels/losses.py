@@ -14,7 +14,7 @@ from fastlogreg.kernels.elementary import (
     row_sum,
     softplus_and_slope,
 )
-from fastlogreg.kernels.jit import Array, by_type, inner
+from fastlogreg.kernels.jit import Array, by_type, inner, signed
 from fastlogreg.kernels.raw import prefetch
 
 WEIGHT, _LOSS, _A, _B, _C = range(5)
@@ -91,6 +91,30 @@ class Binary(NamedTuple):
             total += row_sum(work, _LOSS, size)
             slopes[k] += row_sum(scores, k, size)
         return total
+
+
+class Rivals(NamedTuple):
+    """The binary loss of several models at once, each with a row of scores.
+
+    There are twice as many intercepts, so that the second half of `slopes` can take their losses.
+    """
+
+    n_models: int
+
+    def residuals(
+        loss,
+        scores: Array,
+        intercept: Array,
+        labels: Array,
+        work: Array,
+        slopes: Array,
+        ahead: int,
+    ) -> float:
+        for k in range(loss.n_models):
+            slopes[loss.n_models + k] += residuals(
+                Binary(signed(1)), scores[k:], intercept[k : k + 1], labels, work, slopes[k:], ahead
+            )
+        return 0.0
 
 
 class Softmax(NamedTuple):

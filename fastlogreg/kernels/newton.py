@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastlogreg.kernels import lasso
-from fastlogreg.kernels.jit import Array, embedded, inner, kernel, signed
-from fastlogreg.kernels.losses import WEIGHT, residuals
+from fastlogreg.kernels.jit import Array, embedded, inline, inner, kernel, signed
+from fastlogreg.kernels.losses import WEIGHT, WORK_ROWS, residuals
 from fastlogreg.kernels.passes import fill
 from fastlogreg.kernels.products import combine, dots
 from fastlogreg.kernels.raw import array_at
@@ -26,9 +26,11 @@ _WEAK_PIVOT = 1e-9  # below this, rounding may hide a direction
 _FAR = 1e7  # in score: a centre that adds this much leaves an intercept too few digits
 _SHORTEST, _LONGEST = 1e-3, 8  # of a Newton step
 _TAIL = 1.2  # on a pure exponential, a step gains 1.26 times what it predicts
-PANEL = 12  # rows of a Gram matrix's upper triangle that are formed at a time
+_LEFT = 10  # a whole step gains this many times what it leaves, or more
+_A_SWEEP = 0.1  # of a rough gap: what a sweep may still gain, if none is to follow
+_PANEL = 12  # rows of a Gram matrix's upper triangle that are formed at a time
 _SWEEPS = 3  # of coordinate descent, which finds most of the support for the active set
-VECTORS = 9  # of one value a parameter, as scratch space
+MOST_STEPS = 30  # a problem that needs more is awkward, or separated
 _u = np.uintp
 _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 
@@ -54,14 +56,14 @@ def _value(
     loss: Any, labels: Array, ridge: Array, l1: Array, params: Array, step: Array, length: float,
     by_row: Array, work: Array, spare: Array,
 ) -> float:  # fmt: skip
-    """F part of the way along a step. by_row is the scores, their moves, and room for residuals."""
+    """F part of the way along a step. by_row is room for residuals, the moves, and the scores."""
     n_scores = by_row.shape[1]
     for k in range(n_scores):
         spare[k] = 0.0
         for i in range(_u(labels.size)):
-            by_row[2, k, i] = by_row[0, k, i] + length * by_row[1, k, i]
+            by_row[0, k, i] = by_row[2, k, i] + length * by_row[1, k, i]
     here = signed(work.ctypes.data)
-    value = residuals(loss, by_row[2], spare[:n_scores], labels, work, spare[n_scores:], here)
+    value = residuals(loss, by_row[0], spare[:n_scores], labels, work, spare[n_scores:], here)
     for j in range(params.size):
         moved = params[j] + length * step[j]
         value += 0.5 * ridge[j] * moved * moved + l1[j] * abs(moved)
@@ -73,7 +75,7 @@ def _form_hessian(
     Z: Array, pulls: Array, weights: Array, coupled: bool, curvature: Array, scaled: Array,
     gram: Array, hessian: Array,
 ) -> None:  # fmt: skip
-    """The loss's Hessian, from its residuals: a weight times a probability, less 1 if true."""
+    """The upper half of the loss's Hessian, from its residuals: a weight times a probability, less 1 if true."""
     n_scores, width = len(pulls), len(Z)
     for k in range(n_scores):
         for other in range(0 if coupled else k, k + 1):
@@ -82,19 +84,19 @@ def _form_hessian(
                 own = abs(one) * (weight - abs(one))
                 shared = (one + weight if one < 0 else one) * (two + weight if two < 0 else two)
                 curvature[i] = (own if k == other else -shared) / (weight + 1e-300)
-            for first in range(0, width, PANEL):
-                height = min(PANEL, width - first)
+            for first in range(0, width, _PANEL):
+                height = min(_PANEL, width - first)
                 for row in range(height):
                     for i in range(_u(weights.size)):
                         scaled[row, i] = Z[first + row, i] * curvature[i]
                 _products(scaled[:height], Z, first, gram)
                 for row in range(height):
-                    for j in range(first + row, width):
-                        a, b = _u((first + row) * n_scores), _u(j * n_scores)
-                        hessian[a + _u(k), b + _u(other)] = gram[row, j]
-                        hessian[a + _u(other), b + _u(k)] = gram[row, j]
-                        hessian[b + _u(k), a + _u(other)] = gram[row, j]
-                        hessian[b + _u(other), a + _u(k)] = gram[row, j]
+                    a = (first + row) * n_scores
+                    for j in range(_u(first), _u(width if n_scores == 1 else 0)):
+                        hessian[a, j] = gram[row, j]
+                    for j in range(first + row, width if n_scores > 1 else 0):
+                        hessian[a + k, _u(j * n_scores + other)] = gram[row, j]
+                        hessian[a + other, _u(j * n_scores + k)] = gram[row, j]
     # Shifting all softmax classes alike changes no loss, and no step does it: any curvature serves.
     for first in range(0, len(hessian) if coupled else 0, n_scores):
         mean = 0.0
@@ -110,41 +112,40 @@ def _to_unit_diagonal(hessian: Array, ridge: Array, l1: Array, scale: Array) -> 
     for j in range(ridge.size):
         diagonal = hessian[j, j] + ridge[j] + _TINY * (l1[j] > 0)
         scale[j] = 1 / math.sqrt(diagonal) if diagonal >= _TINY else np.nan
-    for j in range(ridge.size):
-        for other in range(_u(ridge.size)):
-            hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
+    for j in range(_u(ridge.size)):
+        for other in range(j, _u(ridge.size)):
+            hessian[other, j] = hessian[j, other] = hessian[j, other] * scale[j] * scale[other]
         hessian[j, j] = 1.0
 
 
 @inner
 def _find_step(
-    l1: Array, params: Array, vectors: Array, squares: Array, order: Array, least: float
-) -> tuple[float, float]:
+    l1: Array, params: Array, vectors: Array, squares: Array, order: Array, least: float,
+    enough: float,
+) -> tuple[float, float]:  # fmt: skip
     """From the gradient in vectors[0] to the step in vectors[1]: its gain, and the least pivot.
 
-    `least` is the last such pivot; or 0, if the Hessian is new and must be factored.
+    `least` is the last such pivot; or 0, if the Hessian is new and must be factored. Under L1, if
+    sweeps come to gain no more than `enough` each, their step is taken with no factoring.
     """
-    gradient, step, scale, target, slope = (
-        vectors[0],
-        vectors[1],
-        vectors[2],
-        vectors[3],
-        vectors[4],
-    )
-    strength, signs, hessian, factor = vectors[5], vectors[6], squares[0], squares[1]
+    gradient, step, scale, target = vectors[0], vectors[1], vectors[2], vectors[3]
+    slope, strength, signs = vectors[4], vectors[5], vectors[6]
+    hessian, factor = squares[0], squares[1]
     size, used, n_sweeps = params.size, signed(0), signed(0)  # a literal would compile twice
     for j in range(size):
         target[j], slope[j] = params[j] / scale[j], gradient[j] * scale[j]
         strength[j], n_sweeps = l1[j] * scale[j], signed(_SWEEPS) if l1[j] > 0 else n_sweeps
-    _sweep(hessian, strength, target, slope, n_sweeps, 0.0)
-    for j in range(size):
-        signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
-        order[used] = j
-        used += signs[j] != 0
-    if n_sweeps or not least:
-        least = lasso.cholesky(hessian, order, used, factor)
-    if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
-        least = 0.0
+    if _sweep(hessian, strength, target, slope, n_sweeps * (4 if enough else 1), enough) and enough:
+        least = 1.0
+    else:
+        for j in range(size):
+            signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
+            order[used] = j
+            used += signs[j] != 0
+        if not least:
+            least = lasso.cholesky(hessian, order, used, factor)
+        if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
+            least = 0.0
     gain = 0.0
     for j in range(size):
         step[j] = target[j] * scale[j] - params[j]
@@ -153,44 +154,70 @@ def _find_step(
     return gain, least
 
 
+@inner
+def _sound(centre: Array, params: Array, n_scores: int, least: float) -> bool:
+    far = 0.0
+    for j in range(centre.size * n_scores):
+        far += abs(params[j] * centre[j // n_scores])
+    return least > _WEAK_PIVOT and far < _FAR
+
+
+def room_for(n_rows: int, size: int, n_scores: int) -> Array:
+    """Scratch space for `newton` on this many parameters."""
+    by_row = 3 * n_scores + size // n_scores + WORK_ROWS + _PANEL
+    return np.empty(by_row * n_rows + (2 * size + _PANEL + n_scores + 8) * size + 2 * n_scores)
+
+
+@inline
+def _end(array: Array) -> int:
+    return signed(array.ctypes.data) + array.size * array.itemsize
+
+
 @kernel
 def newton(
-    X: Array, centre: Array, loss: Any, coupled: bool, labels: Array, weights: Array, offset: Array,
-    ridge: Array, l1: Array, rough: float, params: Array, history: Array,
-    Z: Array, by_row: Array, work: Array, gram: Array, vectors: Array, squares: Array, order: Array,
+    X: Array, centre: Array, loss: Any, n_scores: int, coupled: bool, labels: Array, weights: Array,
+    offset: Array, ridge: Array, l1: Array, rough: float, params: Array, history: Array, room: Array,
 ) -> int:  # fmt: skip
     """Minimise in place, noting F in `history`. Returns the iterations, or -1 if in any doubt.
 
-    It stops once a step gains under `rough` of F, or else at a step that moves no row's score.
-    The second proves that the optimum exists, and has been reached.
+    It stops once what is left is about `rough` of F, or else at a step that moves no row's score.
+    The second proves that the optimum exists, and has been reached. `room` then starts with the
+    residuals, from before that step.
     """
-    (n_rows, n_columns), n_scores = X.shape, by_row.shape[1]
-    work, scaled = work[:-PANEL], work[-PANEL:]
-    gradient, step, spare = (
-        vectors[0],
-        vectors[1],
-        array_at(signed(vectors[7].ctypes.data), (2 * n_scores,), vectors),
-    )
+    (n_rows, n_columns), size = X.shape, params.size
+    by_row = array_at(signed(room.ctypes.data), (3, n_scores, n_rows), room)
+    Z = array_at(_end(by_row), (size // n_scores, n_rows), room)
+    work = array_at(_end(Z), (WORK_ROWS, n_rows), room)
+    scaled = array_at(_end(work), (_PANEL, n_rows), room)
+    gram = array_at(_end(scaled), (_PANEL + n_scores, len(Z)), room)
+    squares = array_at(_end(gram), (2, size, size), room)
+    vectors = array_at(_end(squares), (7, size), room)
+    spare = array_at(_end(vectors), (2 * n_scores,), room)
+    order = array_at(_end(spare), (size,), labels)
+    gradient, step = vectors[0], vectors[1]
+    fill(step, offset[:0], 0, size, 0.0)
     for j in range(len(Z)):
         for i in range(_u(n_rows)):
             Z[j, i] = X[i, j] - centre[j] if j < n_columns else 1.0
     fill(work[WEIGHT], weights, 0, n_rows, 1.0)
     for k in range(n_scores):
-        fill(by_row[0, k], offset, 0, n_rows, 0.0)
-    _add_scores(Z, params, by_row[0])
+        fill(by_row[2, k], offset, 0, n_rows, 0.0)
+        fill(by_row[1, k], offset[:0], 0, n_rows, 0.0)
+    _add_scores(Z, params, by_row[2])
     value = _value(loss, labels, ridge, l1, params, step, 0.0, by_row, work, spare)
     age, least, oldest = 0, 0.0, min(params.size // _STEP_COST - 1, _OLDEST)
     for strength in l1:  # under L1 each step factors anew, and so costs as much as a Hessian
         oldest = 0 if strength > 0 else oldest
     for iteration in range(history.size - 1):
         history[iteration] = value
-        _products(by_row[2], Z, 0, gram)
+        _products(by_row[0], Z, 0, gram)
         for j in range(params.size):
             gradient[j] = gram[j % n_scores, j // n_scores] + ridge[j] * params[j]
         if not age:
-            _form_hessian(Z, by_row[2], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
+            _form_hessian(Z, by_row[0], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
             _to_unit_diagonal(squares[0], ridge, l1, vectors[2])
-        gain, least = _find_step(l1, params, vectors, squares, order, least if age else 0.0)
+        enough = _A_SWEEP * rough * value
+        gain, least = _find_step(l1, params, vectors, squares, order, least * (age > 0), enough)
         if not abs(gain) + value < np.inf:
             return -1
         for k in range(n_scores):
@@ -203,13 +230,12 @@ def newton(
                 move = abs(by_row[1, k, i]) if work[WEIGHT, i] > 0 else 0.0
                 moving, unsettled = moving | (move > _SETTLED**2), unsettled | (move > settled)
                 stale, unsafe = stale | (move > _FRESH), unsafe | (move > _SAFE)
-        if not unsettled or 0 < gain < rough * value:
-            far, last = 0.0, not unsettled and (moving or gain > 1e-20 * value)
+        if not unsettled:
+            last = moving or gain > 1e-20 * value
             for j in range(params.size):
                 params[j] += step[j] if last else 0.0
-                far += abs(params[j] * centre[j // n_scores]) if j < n_columns * n_scores else 0.0
             history[iteration + 1] = value - max(gain, 0.0)
-            return iteration + last if least > _WEAK_PIVOT and far < _FAR else -1
+            return iteration + last if _sound(centre, params, n_scores, least) else -1
         # On a loss's exponential tail a step gains more than it predicts: try a longer one.
         length, best, lowest = 1.0, 0.0, value
         while length > _SHORTEST:
@@ -230,5 +256,8 @@ def newton(
             params[j] += length * step[j]
         for k in range(n_scores):
             for i in range(_u(n_rows)):
-                by_row[0, k, i] += length * by_row[1, k, i]
+                by_row[2, k, i] += length * by_row[1, k, i]
+        if length == 1 and 0 < gain < _LEFT * rough * value:
+            history[iteration + 1] = value
+            return iteration + 1 if _sound(centre, params, n_scores, least) else -1
     return -1

@@ -7,14 +7,14 @@ import numpy as np
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss
-from fastlogreg.objective import Objective, Penalty, Point
-from fastlogreg.solvers.driver import descend
+from fastlogreg.objective import Objective, Penalty, Point, evaluate_each
+from fastlogreg.solvers.driver import descend, descend_together
 from fastlogreg.solvers.dual import solve_dual
 from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.outliers import past_outliers
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
-from fastlogreg.solvers.small import solve_small
+from fastlogreg.solvers.small import solve_short, solve_small
 from fastlogreg.solvers.working_sets import working_sets
 from fastlogreg.sources import MemorySource
 
@@ -26,6 +26,7 @@ _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
 _SHARED_STEPS = 300  # of one-vs-rest, which seldom needs a third as many
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
+_POOR = 1.001  # times F with the intercepts alone: a start that is worse is given up
 _ROUGH_GAP = 1e-2  # of F, while the weights are still capped
 
 
@@ -131,6 +132,13 @@ def minimise(
             start = (by_class - shifts).ravel()
     if small := solve_small(objective, null if start is None else start, goal):
         return small
+    wide = objective.has_l1 and objective.source.n_features >= _WIDE
+    if wide and (short := solve_short(objective, null if start is None else start, goal)):
+        if short.converged:
+            return short
+        left = replace(goal, max_iter=max_iter - short.n_iter)
+        rest = working_sets(objective, objective.evaluate(short.params), left)
+        return replace(rest, history=short.history + rest.history[1:])
     warm = None if start is None else objective.evaluate(start)
     close = warm and ridge_bound(objective, warm) < _CLOSE * goal.allowed(warm.value)
     if not close and (found := solve_dual(objective, goal)):
@@ -142,8 +150,25 @@ def minimise(
     point = (
         warm if warm and warm.value <= null_value else _sample_start(objective, null, null_value)
     )
-    if objective.has_l1 and objective.source.n_features >= _WIDE:
+    if wide:
         return past_outliers(working_sets, objective, point, goal)
     if objective.loss.n_scores > 1 and not objective.loss.couples_classes:
         return _one_vs_rest(objective, point, goal)
     return past_outliers(descend, objective, point, goal)
+
+
+def minimise_together(
+    objectives: list[Objective], starts: list[Array], tol: float, max_iter: int
+) -> list[Result] | None:
+    """Solve one loss under several penalties in shared passes, from starts that are close.
+
+    None if the loss or the starts do not suit that.
+    """
+    first = objectives[0]
+    if first.loss.n_scores > 1 or (first.has_l1 and first.source.n_features >= _WIDE):
+        return None
+    goal = Goal(tol, max_iter, null_model(first)[1])
+    points = evaluate_each(objectives, starts)
+    if not all(point.value < _POOR * goal.null_value for point in points):
+        return None
+    return descend_together(objectives, points, goal)

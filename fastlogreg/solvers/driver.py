@@ -5,10 +5,13 @@ problem never pays for an exact Hessian, and a hard one ends in Newton's method.
 """
 
 import math
+from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
-from fastlogreg.objective import Objective, Point
+from fastlogreg.kernels.jit import Array
+from fastlogreg.objective import Objective, Point, evaluate_each
 from fastlogreg.solvers.curvature import MAX_VALUES, fair_price, plan
 from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.line_search import Step, line_search
@@ -165,12 +168,12 @@ class _Descent:
             gap = self.gap(step, aim)[0]
         return step, gap
 
-    def advance(self, step: Step) -> bool:
-        """Search along the step. False if no better point was found."""
+    def advance(self, step: Step, whole: Point) -> bool:
+        """Search along the step, which ends at `whole`. False if no better point was found."""
         objective, tally = self.objective, self.objective.source.tally
         passes = tally.passes
-        point = line_search(objective, self.point, step) if step.slope < 0 else None
-        spent = (tally.passes - passes) * objective.pass_cost
+        point = line_search(objective, self.point, step, whole)
+        spent = (1 + tally.passes - passes) * objective.pass_cost
         self.spent += spent
         self.model.spent += spent
         if point is None:
@@ -185,7 +188,8 @@ class _Descent:
             self.goal.watch(point.value)
         return True
 
-    def run(self) -> Result:
+    def run(self) -> Generator[Array, Point, Result]:
+        """Yields where each step ends, and is sent that point: several fits can so share a pass."""
         objective, goal, idle, retries = self.objective, self.goal, 0, 0
         # On separated data F falls for ever, unless every column is penalised.
         free = objective.penalty.free
@@ -200,7 +204,8 @@ class _Descent:
             if len(self.history) > goal.max_iter or hopeless:
                 gap = self.gap(step, goal.allowed(self.point.value))[0]
                 break
-            if idle <= _IDLE_STEPS and self.advance(step):
+            hopeful = idle <= _IDLE_STEPS and step.slope < 0
+            if hopeful and self.advance(step, (yield self.point.params + step.direction)):
                 value = self.point.value
                 helped = value < lowest * (1 - 1e-15) or step.predicted < 0.5 * least_predicted
                 lowest, least_predicted = min(lowest, value), min(least_predicted, step.predicted)
@@ -218,12 +223,32 @@ class _Descent:
         if objective.has_l1 and objective.loss.couples_classes:
             self.point = best_shift(objective, self.point)
             self.history[-1] = self.point.value
-        objective.memory.point = self.point
         gap += objective.unpacking_loss(self.point) + self.model.forgone(self.point.gradient)
         return Result(self.point.params, self.history, gap <= goal.allowed(self.point.value), gap)
 
 
+def descend_together(objectives: list[Objective], starts: list[Point], goal: Goal) -> list[Result]:
+    """Minimise objectives that `evaluate_each` takes, in the same passes."""
+    with np.errstate(all="ignore"):
+        descents = [_Descent(*each, goal) for each in zip(objectives, starts, strict=True)]
+        runs = [descent.run() for descent in descents]
+        points: dict[int, Any] = dict.fromkeys(range(len(runs)))
+        results = {}
+        while True:
+            asked = {}
+            for k in list(points):
+                try:
+                    asked[k] = runs[k].send(points.pop(k))
+                except StopIteration as stop:
+                    results[k] = stop.value
+            if not asked:
+                objectives[-1].memory.point = descents[-1].point
+                return [results[k] for k in range(len(runs))]
+            found = evaluate_each([objectives[k] for k in asked], list(asked.values()))
+            points = dict(zip(asked, found, strict=True))
+            del found
+
+
 def descend(objective: Objective, start: Point, goal: Goal) -> Result:
     """Minimise from a point that has been evaluated."""
-    with np.errstate(all="ignore"):
-        return _Descent(objective, start, goal).run()
+    return descend_together([objective], [start], goal)[0]

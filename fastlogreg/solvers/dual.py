@@ -105,7 +105,7 @@ def solve_dual(objective: Objective, goal: Goal) -> tuple[Point, float] | None:
     ):
         return None
     length = float((source.probe()[1] ** 2).sum(axis=1).mean())
-    if not 0 < length * source.totals.sum() / source.n_rows < _MOST_REACH * ridge[0]:
+    if not 0 < length * source.weight / source.n_rows < _MOST_REACH * ridge[0]:
         return None
     ascent, last, doubt, best = _Ascent(objective, source, length), math.inf, 1.5, math.inf
     allowed = goal.allowed(goal.null_value / 2)

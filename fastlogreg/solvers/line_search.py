@@ -30,17 +30,20 @@ class _Trial(NamedTuple):
     slope: float
 
 
+def _trial(objective: Objective, start: Point, step: Step, length: float, point: Point) -> _Trial:
+    if not objective.has_l1:
+        return _Trial(length, point, float(point.gradient @ step.direction))
+    stopped = point.params == 0
+    moving = np.where(stopped, 0.0, step.direction) if length > 1 else step.direction
+    side = np.sign(np.where(stopped, start.params, point.params))
+    return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))
+
+
 def _try(objective: Objective, start: Point, step: Step, length: float) -> _Trial:
     params = start.params + length * step.direction
-    if not objective.has_l1:
-        point = objective.evaluate(params)
-        return _Trial(length, point, float(point.gradient @ step.direction))
-    moving = step.direction
-    if length > 1:
+    if objective.has_l1 and length > 1:
         params[(params * (start.params + step.direction) <= 0) & (objective.l1 > 0)] = 0.0
-        moving = np.where(params == 0, 0.0, moving)
-    point, side = objective.evaluate(params), np.sign(np.where(params == 0, start.params, params))
-    return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))
+    return _trial(objective, start, step, length, objective.evaluate(params))
 
 
 def _between(low: _Trial, high: _Trial, noise: float, from_above: bool) -> float:
@@ -60,9 +63,15 @@ def _between(low: _Trial, high: _Trial, noise: float, from_above: bool) -> float
     return low.length + width * min(max(share, 1e-6), 1 - 1e-9)
 
 
-def line_search(objective: Objective, start: Point, step: Step) -> Point | None:
-    """A point that is lower or, where rounding hides the change in F, flatter; or None."""
-    trial = _try(objective, start, step, 1.0)
+def line_search(
+    objective: Objective, start: Point, step: Step, whole: Point | None = None
+) -> Point | None:
+    """A point that is lower or, where rounding hides the change in F, flatter; or None.
+
+    `whole` is the point at the end of the step, if that is known.
+    """
+    whole = whole or objective.evaluate(start.params + step.direction)
+    trial = _trial(objective, start, step, 1.0, whole)
     if trial.point.value - start.value <= _ARMIJO * step.slope:
         # On a loss's exponential tail, each Newton step gains only a factor of e.
         while trial.slope < step.stretch_above * step.slope and trial.length < 1e12:

@@ -9,7 +9,8 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.curvature import Curvature, Factored, plan
 from fastlogreg.solvers.lbfgs import QuasiNewton
 from fastlogreg.solvers.pairs import Pairs
-from fastlogreg.solvers.proximal import ProximalNewton, pressure, strongest
+from fastlogreg.solvers.proximal import ProximalNewton
+from fastlogreg.solvers.screening import pressure, strongest
 from fastlogreg.solvers.spectral import Spectral
 from fastlogreg.sources import MemorySource, Source
 

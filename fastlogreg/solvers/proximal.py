@@ -16,24 +16,6 @@ _HIDDEN = LEAST_PIVOT * 1e5 / 2
 _CALLS = 50  # after which a step is taken as it stands
 
 
-def pressure(objective: Objective, point: Point) -> Array:
-    """Each column's steepest slope over its L1 strength: above 1, it wants to leave zero.
-
-    Columns in use, and those that have no L1 penalty, get infinity.
-    """
-    l1 = objective.penalty.l1
-    ratio = objective.by_column(np.abs(point.gradient)) / (l1 + 1e-150)
-    np.putmask(ratio, (l1 == 0) | objective.by_column(point.params != 0), np.inf)
-    return ratio
-
-
-def strongest(pressures: Array, count: int) -> Array:
-    """The `count` columns under most pressure, ascending."""
-    if count >= pressures.size:
-        return np.arange(pressures.size)
-    return np.sort(np.argpartition(pressures, -count)[-count:])
-
-
 def best_shift(objective: Objective, point: Point) -> Point:
     """Shift each column's softmax coefficients alike, to where their penalty is least.
 

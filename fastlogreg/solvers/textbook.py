@@ -80,7 +80,7 @@ def safe_rate(objective: Objective) -> float:
     if isinstance(loss, Ordinal):
         between = loss.rowless(loss.null(source.totals)[0], source.totals)[2]
         steepest += 2 * np.abs(between).sum(axis=1).max()
-    return float(source.totals.sum() / (steepest + objective.penalty.ridge.max() + 1e-300))
+    return float(source.weight / (steepest + objective.penalty.ridge.max() + 1e-300))
 
 
 def _rate(run: _Run, learning_rate: float | str) -> float:
@@ -91,7 +91,7 @@ def _rate(run: _Run, learning_rate: float | str) -> float:
 
 def _check_descent(run: _Run, rate: float) -> None:
     if not run.history[-1] <= run.history[0] * (1 + 1e-9):
-        total = run.plain.source.totals.sum()
+        total = run.plain.source.weight
         raise ValueError(
             f"Gradient descent diverges at learning_rate={rate:g}: the cost rose from "
             f"{run.history[0] / total:.4g} to {run.history[-1] / total:.4g}. Lower the rate (the "
@@ -101,7 +101,7 @@ def _check_descent(run: _Run, rate: float) -> None:
 
 def _gradient_descent(run: _Run, learning_rate: float | str, seed: Any) -> Array:
     objective, rate, point = run.plain, _rate(run, learning_rate), run.start
-    source, loss, total = objective.source.local(), objective.loss, objective.source.totals.sum()
+    source, loss, total = objective.source.local(), objective.loss, objective.source.weight
     norms, done = [float(np.linalg.norm(point.gradient))], not run.goal.max_iter
     if type(loss) is Loss and loss.n_scores > 1 and not (run.warm or done):
         ridge = objective.penalty.ridge
@@ -129,9 +129,9 @@ def sgd_epoch(
     source = objective.source.local()
     n_batches = min(max(source.n_rows // _BATCH_ROWS, 1), _BATCHES)
     penalty = Penalty(
-        objective.penalty.ridge * (source.totals.sum() / total / n_batches), objective.penalty.l1
+        objective.penalty.ridge * (source.weight / total / n_batches), objective.penalty.l1
     )
-    origin, step = (objective.centre, objective.typical), rate * n_batches / source.totals.sum()
+    origin, step = (objective.centre, objective.typical), rate * n_batches / source.weight
     for rows in np.array_split(random.permutation(source.n_rows), n_batches):
         batch = Objective(
             source.take(rows), objective.loss, penalty, objective.fit_intercept, origin
@@ -146,7 +146,7 @@ def _stochastic(run: _Run, learning_rate: float | str, seed: Any) -> Array:
     rate = highest = _rate(run, learning_rate)
     done = not run.goal.max_iter
     while not done:
-        params = sgd_epoch(objective, point.params, rate, objective.source.totals.sum(), seed)
+        params = sgd_epoch(objective, point.params, rate, objective.source.weight, seed)
         after = objective.evaluate(params)
         # An epoch that does not help is undone and halves the rate; one that does raises it.
         point, rate = (
@@ -158,7 +158,7 @@ def _stochastic(run: _Run, learning_rate: float | str, seed: Any) -> Array:
 
 def _scipy(method: str) -> Callable[[_Run, float | str, Any], Array]:
     def solve(run: _Run, learning_rate: float | str, seed: Any) -> Array:
-        objective, total = run.plain, run.plain.source.totals.sum()
+        objective, total = run.plain, run.plain.source.weight
         if method != "CG":
             job = f"A {objective.size:,} x {objective.size:,} Hessian"
             require_memory(48 * objective.size**2, job, 'Use solver="auto".')

@@ -81,6 +81,10 @@ class Source(ABC):
     given_dense = False  # whether the caller's X is, though a sparse copy of it may be read
     latency = 1e6  # the fixed cost of a pass, in multiply-adds that would fit in the time
 
+    @property
+    def weight(self) -> float:
+        return float(sum(self.totals.tolist()))
+
     @abstractmethod
     def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
         """Run job(part, *arguments) on each `MemorySource` part, and merge results two by two."""

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogreg.kernels import gram, passes, sampling
 from fastlogreg.kernels.jit import ABSENT, Array, aligned, frozen
 from fastlogreg.kernels.losses import SCORE
-from fastlogreg.losses import Loss
+from fastlogreg.losses import Loss, Rivals
 from fastlogreg.sources.base import PROBE_ROWS, Frame, Moments, Rarity, Source, Tally
 from fastlogreg.sources.dense import RowMajor
 from fastlogreg.sources.matrix import Matrix
@@ -108,6 +108,16 @@ class MemorySource(Source):
         total = total[passes.GUARD : -passes.GUARD]
         gradient = total[1 + intercept.size :].reshape(laid_out.shape)
         return float(total[0]), gradient if self.sparse else gradient.T, total[1:][: intercept.size]
+
+    def evaluate_each(self, fits: list[tuple[Array, Array]]) -> list[tuple[float, Array, Array]]:
+        """`evaluate` for each binary (coef, intercept), in one pass."""
+        coefs, intercepts = zip(*fits, strict=True)
+        loss = Rivals(len(fits))
+        _, gradient, slopes = self.evaluate(loss, np.hstack(coefs), np.concatenate(2 * intercepts))
+        return [
+            (value, gradient[:, k : k + 1], slopes[k : k + 1])
+            for k, value in enumerate(slopes[len(fits) :].tolist())
+        ]
 
     def evaluate_centred(self, loss: Loss, coef: Array, intercept: Array, centre: Array) -> Array:
         """`evaluate` on X - centre, as one vector. Slower, but no large mean cancels in it."""
