@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.sampling import find_origin
+from fastlogreg.kernels.origin import find_origin, uncentre
 from fastlogreg.losses import Loss
 from fastlogreg.sources import MemorySource, Source
 from fastlogreg.sources.base import Frame
@@ -21,7 +21,6 @@ from fastlogreg.sources.survey import Survey
 
 _FAR = 3e4  # a centre this many spreads from zero costs plain passes too many digits
 _NEAR = 30  # and one this near never does
-_FEW_PARAMS = 300  # so few take less time to sum in extended precision than to examine
 _DENSE_ENOUGH = 30  # zeros a stored value, beyond which centred passes would take too long
 
 
@@ -142,12 +141,10 @@ class Objective:
 
     def unpack(self, params: Array) -> tuple[Array, Array]:
         """The coefficients and intercepts, in the columns' own units."""
-        coef = self.coef(params)
-        if not self.fit_intercept:
-            return coef, np.zeros(self.loss.n_intercepts)
-        precise = self.size < _FEW_PARAMS or self._far
-        centre = self.centre.astype(np.longdouble) if precise else self.centre
-        return coef, (params[self.n_coef :] - centre.dot(coef)).astype(np.float64, copy=False)
+        coef, intercept = self.coef(params), np.zeros(self.loss.n_intercepts)
+        if self.fit_intercept:
+            uncentre(self.centre, coef, params[self.n_coef :], intercept)
+        return coef, intercept
 
     def pack(self, coef: Array, intercept: Array) -> Array:
         """The inverse of `unpack`."""

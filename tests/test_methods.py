@@ -13,7 +13,7 @@ from sklearn import linear_model
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SeparationWarning
 from fastlogreg.benchmark.synthetic import Synthetic
 from fastlogreg.estimators.data import training_data
-from fastlogreg.kernels.sampling import find_origin
+from fastlogreg.kernels.origin import find_origin
 from fastlogreg.losses import Loss
 from fastlogreg.solvers import auto, curvature, dual, small
 from fastlogreg.solvers.pairs import Pairs

@@ -22,7 +22,6 @@ from fastlogreg.sources import Source
 
 _VECTORS = 32  # copies of the coefficients that a fit holds at once
 _TINY_PASS = 1.3e6  # below this, BLAS uses one thread anyway
-_SHORT_PRODUCT = 9000  # and so it does for a product with fewer values
 _QUIET = nullcontext()
 
 
@@ -66,14 +65,11 @@ def _progress_line(title: str) -> Iterator[Callable[[str], None]]:
         yield lambda remark: display.update(task, advance=1, description=remark)
 
 
-def _serial(needed: bool) -> AbstractContextManager[None]:
-    return serial_blas() if needed else _QUIET
-
-
 def solve(model: Any, objective: Objective, start: Array | None = None, verbose: int = 0) -> Result:
     """Minimise with the estimator's solver."""
     total = objective.source.weight if verbose else 1.0
-    with _serial(objective.pass_cost > _TINY_PASS), progress(verbose, "iteration") as show:
+    blas = serial_blas() if objective.pass_cost > _TINY_PASS else _QUIET
+    with blas, progress(verbose, "iteration") as show:
         watch = (lambda value: show(f"cost {value / total:.8g}")) if show else None
         if model.solver not in TEXTBOOK:
             return minimise(objective, model.tol, model.max_iter, start, watch=watch)
@@ -90,9 +86,8 @@ def solve(model: Any, objective: Objective, start: Array | None = None, verbose:
 
 def own_units(objective: Objective, params: Array) -> tuple[Array, Array]:
     """(scores, features) coefficients and intercepts. Softmax's free ones are centred on 0."""
-    with _serial(objective.size > _SHORT_PRODUCT):
-        coef, intercept = objective.unpack(params)
-    coef = np.add(coef.T, 0.0, order="C")  # no negative zeros
+    coef, intercept = objective.unpack(params)
+    coef = np.ascontiguousarray(coef.T + 0.0)  # a copy, with no negative zeros
     if objective.loss.couples_classes:
         free = objective.penalty.free
         if free.any():

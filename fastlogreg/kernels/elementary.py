@@ -41,6 +41,16 @@ _bits = _reinterpret(types.float64, types.int64)
 _from_bits = _reinterpret(types.int64, types.float64)
 
 
+@intrinsic
+def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(*[types.float64] * 3), build
+
+
 @inline
 def _polynomial(c: tuple[float, ...], x: float) -> float:
     """Of ten terms, in pairs, so that few multiplications wait on each other."""

@@ -121,6 +121,8 @@ def parallel_kernel(function: F) -> F:
 
 def frozen(array: Array) -> Array:
     """A read-only view, so that writable and read-only input share one compiled kernel."""
+    if array is ABSENT:
+        return array
     view = array.view()
     view.setflags(write=False)
     return view
@@ -134,7 +136,8 @@ def aligned(shape: tuple[int, ...]) -> Array:
 
 
 # Stands for row weights or offsets that were not given.
-ABSENT = frozen(np.empty(0))
+ABSENT = np.empty(0)
+ABSENT.setflags(write=False)
 
 
 @inline

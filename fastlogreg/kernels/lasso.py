@@ -1,12 +1,10 @@
-"""Kernels for L1 fits."""
+"""Minimising a quadratic plus an L1 penalty."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import prange
 
-from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed, summing
+from fastlogreg.kernels.jit import Array, inner, kernel, signed, summing
 from fastlogreg.kernels.products import combine
 
 LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
@@ -145,30 +143,3 @@ def pivot(
         order[size], signs[added] = added, -1.0 if slope[added] > 0 else 1.0
         size += 1
     return False
-
-
-@parallel_kernel
-def count_kept(n_blocks: int, X: Any, places: Array, counts: Array) -> None:
-    """counts[i] = the entries of sparse row i whose column has a place."""
-    for block in prange(n_blocks):
-        first, last = share(0, counts.size, signed(block), n_blocks)
-        for i in range(first, last):
-            count = 0
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
-                count += places[X.indices[entry]] >= 0
-            counts[i] = count
-
-
-@parallel_kernel
-def copy_kept(
-    n_blocks: int, X: Any, places: Array, indptr: Array, data: Array, indices: Array
-) -> None:
-    """Copy those entries, renumbered. Each is written and only then kept: a branch would miss."""
-    for block in prange(n_blocks):
-        first, last = share(0, indptr.size - 1, signed(block), n_blocks)
-        entry, kept, end = _u(X.indptr[first]), _u(indptr[first]), _u(indptr[last])
-        while kept < end:
-            place = places[X.indices[entry]]
-            data[kept], indices[kept] = X.data[entry], place
-            kept += _u(place >= 0)
-            entry += _u(1)

@@ -1,4 +1,4 @@
-"""Drawing rows, copying them, and what a few of them say of the columns."""
+"""Drawing rows, and copying them."""
 
 from typing import Any
 
@@ -89,38 +89,3 @@ def compress(
             counts[i] = deviations(X, i, frame, zeros, indices[block][size:], data[block][size:])
             size += counts[i]
         sizes[block] = size
-
-
-@inline
-def _sorted(a: float, b: float, c: float) -> tuple[float, float, float]:
-    low, high = min(a, b), max(a, b)
-    return min(low, c), max(low, min(high, c)), max(high, c)
-
-
-@inline
-def _distances(three: tuple[float, ...], centre: float) -> tuple[float, float, float]:
-    return _sorted(abs(three[0] - centre), abs(three[1] - centre), abs(three[2] - centre))
-
-
-@kernel
-def find_origin(values: Array, centred: bool, medians: Array, spreads: Array) -> bool:
-    """For each column of nine rows, the median and the third largest distance from it.
-
-    Without `centred` the median is taken as 0. Returns False if any value may not be finite.
-    """
-    finite = True
-    for j in range(_u(medians.size)):  # with no inner loop, this vectorises
-        a = values[0, j], values[1, j], values[2, j]
-        b = values[3, j], values[4, j], values[5, j]
-        c = values[6, j], values[7, j], values[8, j]
-        finite &= abs(a[0] + a[1] + a[2] + (b[0] + b[1] + b[2]) + (c[0] + c[1] + c[2])) < np.inf
-        a, b, c = _sorted(*a), _sorted(*b), _sorted(*c)
-        low, high = max(a[0], b[0], c[0]), min(a[2], b[2], c[2])
-        median = medians[j] = (
-            _sorted(low, _sorted(a[1], b[1], c[1])[1], high)[1] if centred else 0.0
-        )
-        a, b, c = _distances(a, median), _distances(b, median), _distances(c, median)
-        # The three largest come from three, two or one of the sorted threes.
-        tops = _sorted(a[2], b[2], c[2])
-        spreads[j] = max(tops[0], min(tops[1], max(a[1], b[1], c[1])), max(a[0], b[0], c[0]))
-    return finite

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogreg.kernels import lasso, storage
+from fastlogreg.kernels import indices as kernels
+from fastlogreg.kernels import storage
 from fastlogreg.kernels.jit import UNSIGNED, Array, frozen
 from fastlogreg.sources.matrix import Matrix
 
@@ -20,19 +21,29 @@ def _malformed(X: Any, fault: str) -> ValueError:
     return ValueError(f"X is a malformed {X.format.upper()} matrix: {fault}. Build it again.")
 
 
-def _check_indices(X: Any, indices: Array, limit: int) -> None:
-    whole = indices.dtype.kind in "iu" and indices.dtype.isnative
-    # As unsigned, a negative index is above the greatest that its own type can hold.
-    beyond = 1 << 8 * indices.itemsize - (indices.dtype.kind == "i")
-    if not whole or (indices.size and _unsigned(indices).max() >= min(limit, beyond)):
-        raise _malformed(X, f"it has an index that is not a whole number from 0 to {limit - 1}")
+def _check_lines(X: Any, indptr: Array, indices: Array, n_values: int, limit: int) -> None:
+    """Each line's entries must be among `n_values`, and have indices below `limit`."""
+    if not all(each.dtype.kind in "iu" and each.dtype.isnative for each in (indptr, indices)):
+        raise _malformed(X, "its indices are not native whole numbers")
+    falls, end, least, greatest = kernels.extremes(indptr, indices)
+    if falls:
+        raise _malformed(X, "indptr does not rise from 0")
+    if not 0 <= end <= min(n_values, indices.size):
+        raise _malformed(X, "indptr points past the end of data or indices")
+    if least < 0 or not 0 <= greatest < limit:
+        raise _malformed(X, f"it has an index that is not from 0 to {limit - 1}")
 
 
 def _check(X: Any) -> None:
     """SciPy lets its arrays be set to anything, and neither it nor a kernel checks them."""
-    if X.format == "coo":
+    if X.format in ("csr", "csc"):
+        n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
+        if X.indptr.shape != (n_lines + 1,) or X.data.ndim != 1 or X.indices.ndim != 1:
+            raise _malformed(X, f"data and indices are not vectors, or indptr is not {n_lines + 1} long")
+        _check_lines(X, X.indptr, X.indices, X.data.size, limit)
+    elif X.format == "coo":
         for indices, limit in zip((X.row, X.col), X.shape, strict=True):
-            _check_indices(X, indices, limit)
+            _check_lines(X, np.array([0, indices.size]), indices.ravel(), indices.size, limit)
     elif X.format == "bsr":
         X.copy().check_format(full_check=True)
     elif X.format == "lil":
@@ -43,16 +54,6 @@ def _check(X: Any) -> None:
     elif X.format == "dia":
         if X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]:
             raise _malformed(X, "it does not have one offset for each row of data")
-    elif X.format in ("csr", "csc"):
-        n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
-        indptr = X.indptr
-        if indptr.shape != (n_lines + 1,) or indptr.dtype.kind not in "iu":
-            raise _malformed(X, f"indptr is not {n_lines + 1} whole numbers")
-        if indptr[0] != 0 or np.count_nonzero(indptr[1:] < indptr[:-1]):
-            raise _malformed(X, "indptr does not rise from 0")
-        if X.data.ndim != 1 or X.indices.ndim != 1 or indptr[-1] > min(X.data.size, X.indices.size):
-            raise _malformed(X, "indptr points past the end of data or indices")
-        _check_indices(X, X.indices[: indptr[-1]], limit)
 
 
 class Compressed(Matrix):
@@ -94,12 +95,12 @@ class Compressed(Matrix):
     def columns(self, index: Array, threads: int) -> Matrix | None:
         places, n_blocks = self.places(index).astype(np.int32), self.n_blocks(threads, self.work())
         indptr = np.zeros(self.shape[0] + 1, self._arrays[2].dtype)
-        lasso.count_kept(n_blocks, self.view, places, indptr[1:])
+        kernels.count_kept(n_blocks, self.view, places, indptr[1:])
         size = int(np.cumsum(indptr, out=indptr)[-1])
         if not self.may_copy(size):
             return None
         data, indices = np.empty(size, self.dtype), np.empty(size, indptr.dtype)
-        lasso.copy_kept(n_blocks, self.view, places, indptr, data, indices)
+        kernels.copy_kept(n_blocks, self.view, places, indptr, data, indices)
         return Compressed(data, indices, indptr, index.size)
 
     def places(self, columns: Array) -> Array:
