@@ -74,9 +74,11 @@ class Objective:
         self.n_coef = source.n_features * loss.n_scores
         self.size = self.n_coef + loss.n_intercepts * fit_intercept
         self.centre, self.typical = origin or self._origin()
-        self.survey = Survey(source, self.centre, self.size)
-        self.memory = Memory()
         self._set_penalty(penalty)
+        self.survey = Survey(
+            source, self.centre, self.size, loss.n_classes == 2 and not self.has_l1
+        )
+        self.memory = Memory()
 
     def _origin(self) -> tuple[Array, Array]:
         """Medians of a few rows. A typical deviation is 0 where they do not show one."""
@@ -152,7 +154,7 @@ class Objective:
         return np.concatenate([coef.ravel(), centred[: self.size - self.n_coef]])
 
     @cached_property
-    def _far(self) -> bool:
+    def far(self) -> bool:
         """Whether a column is so far from zero, for its spread, that passes must centre it."""
         source, spread = self.source, self.typical
         cells = source.n_rows * source.n_features
@@ -186,7 +188,7 @@ class Objective:
         known = self.memory.point
         if known is not None and known.params is params:
             return self.penalised(params, known.loss, known.loss_gradient)
-        if self._far:
+        if self.far:
             self.memory.point = self._completed(params, *self._far_loss(params))
         else:
             found = self.source.evaluate(self.loss, *self.unpack(params))
@@ -255,13 +257,13 @@ class Objective:
 
     def noise(self, point: Point) -> float:
         """How far rounding may have moved F: in its sum, and in scores that cancel."""
-        sizes = self.typical if self._far else self.typical + np.abs(self.centre)
+        sizes = self.typical if self.far else self.typical + np.abs(self.centre)
         return abs(point.value) * (1e-14 + 2 * self._cancelled(point.params, sizes))
 
     def unpacking_loss(self, point: Point) -> float:
         """How much F may rise when the intercepts are rounded in the columns' own units."""
         cancelled = self._cancelled(point.params, self.centre)
-        if not self._far:
+        if not self.far:
             return point.loss * cancelled**2
         (coef, intercept), exact = self.unpack(point.params), point.params[self.n_coef :]
         errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(np.float64)
@@ -285,7 +287,7 @@ class Objective:
 def evaluate_each(objectives: Sequence[Objective], params: Sequence[Array]) -> list[Point]:
     """A point of each objective, in one pass. Several must be binary, and differ only in penalty."""
     first, source = objectives[0], objectives[0].source
-    if len(params) == 1 or first._far or not isinstance(source, MemorySource):
+    if len(params) == 1 or first.far or not isinstance(source, MemorySource):
         return list(map(Objective.evaluate, objectives, params))
     found = source.evaluate_each([first.unpack(each) for each in params])
     return [

@@ -14,7 +14,13 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.folds import Fold, weighting
-from fastlogreg.estimators.options import TUNED, check_option, check_options, inverse_strength, strength
+from fastlogreg.estimators.options import (
+    TUNED,
+    check_option,
+    check_options,
+    inverse_strength,
+    strength,
+)
 from fastlogreg.estimators.path import grid, walk
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array

@@ -54,7 +54,9 @@ class Fold:
             train *= source.weights
             test *= source.weights > 0  # a row with no weight may be of no class
         rows = source.reweighted(train)
-        return cls(model, rows, classes, test, weights) if np.count_nonzero(rows.totals) > 1 else None
+        return (
+            cls(model, rows, classes, test, weights) if np.count_nonzero(rows.totals) > 1 else None
+        )
 
     @cached_property
     def firm(self) -> bool:

@@ -70,7 +70,9 @@ def walk(
     order, before = np.argsort(Cs).tolist(), np.zeros(objective.size)
 
     def at_place(at: int) -> Objective:
-        return objective.with_penalty(Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors))
+        return objective.with_penalty(
+            Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors)
+        )
 
     guides = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
     solved = _side_by_side(model, list(map(at_place, order)), guides) if guide else {}
@@ -80,7 +82,11 @@ def walk(
         else:
             objective = at_place(at)
             # With no optimum, a start is never forgotten.
-            if guide and not objective.penalty.free.any() and (not k or (guides[k] != before).any()):
+            if (
+                guide
+                and not objective.penalty.free.any()
+                and (not k or (guides[k] != before).any())
+            ):
                 start = np.where(guides[k] == 0, 0.0, (start if k else 0) + guides[k] - before)
             result = fitting.solve(model, objective, start)
         start, before = result.params, guides[k] if guide else before

@@ -23,6 +23,7 @@ from fastlogreg.kernels.storage import (
 
 GUARD = 16  # values around a block's sums: threads that share a cache line take turns at it
 _STRIPES = 20  # a block: enough to share any fold evenly
+PARTS = 16
 _u = np.uintp
 
 
@@ -69,21 +70,23 @@ def _evaluate_rows(
 @parallel_kernel
 def evaluate(
     n_blocks: int, X: Any, loss: Any, labels: Array, weights: Array, offset: Array, skip: bool,
-    start: int, stop: int, coef: Array, intercept: Array,
+    start: int, stop: int, low: int, high: int, coef: Array, intercept: Array,
     scratch: Array, sums: Array,
 ) -> None:  # fmt: skip
     """Loss and gradient in one read; sums[block] is GUARD unused values, the loss, the slopes of
     the intercepts and of the coefficients, and GUARD more.
 
+    It reads parts `low` to `high` of PARTS, each of which is spread all through the rows.
     With `skip`, tiles that have no weight are not read, and so not checked for NaN. Blocks then
     take turns at stripes of rows, as a fold's weight may all lie in one part.
     """
-    n_stripes = n_blocks * (_STRIPES if skip else 1)
+    n_stripes = n_blocks * (_STRIPES if skip or high - low < PARTS else 1)
     for block in prange(n_blocks):
         own = sums[block, GUARD:]
         gradient = array_at(signed(own[1 + intercept.size :].ctypes.data), coef.shape, sums)
         for stripe in range(signed(block), n_stripes, n_blocks):
             first, last = share(start, stop, stripe, n_stripes)
+            first, last = share(first, last, low, PARTS)[0], share(first, last, high, PARTS)[0]
             own[0] += _evaluate_rows(
                 X, loss, labels, weights, offset, skip, first, last, coef, intercept,
                 scratch[block], gradient, own[1:],

@@ -63,7 +63,11 @@ def next_set(
         wanting += pressures[j] > 1
     if exact and wanting == size:
         return 0, False
-    size = wanting + 10 if exact else int((_MARGIN if first or not used else _SPARSE_MARGIN) * wanting) + 20
+    size = (
+        wanting + 10
+        if exact
+        else int((_MARGIN if first or not used else _SPARSE_MARGIN) * wanting) + 20
+    )
     if first and not exact:
         size = min(size, max(_GROWTH * used, first))
     size = min(size, pressures.size)

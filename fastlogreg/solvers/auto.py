@@ -10,6 +10,7 @@ from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective, Penalty, Point, evaluate_each
 from fastlogreg.solvers.driver import descend, descend_together
 from fastlogreg.solvers.dual import solve_dual
+from fastlogreg.solvers.in_parts import start_in_parts
 from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.outliers import past_outliers
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
@@ -65,7 +66,8 @@ def _capped_start(objective: Objective) -> Point | None:
     return objective.evaluate(minimise(milder, DEFAULT_TOL, _SAMPLE_STEPS, rough=_ROUGH_GAP).params)
 
 
-def _sample_start(objective: Objective, null: Array, null_value: float) -> Point:
+def _sample_start(objective: Objective, null: Array, goal: Goal) -> Point:
+    null_value = goal.null_value
     if (point := _capped_start(objective)) and point.value < null_value:
         return point
     sample = objective.survey.sample
@@ -78,8 +80,9 @@ def _sample_start(objective: Objective, null: Array, null_value: float) -> Point
         small = objective.on_rows(sample, Penalty(ridge * boost**risk, l1 * boost**0.5))
         rough = _SAMPLE_GAP * objective.source.n_features / sample.n_rows
         params = minimise(small, DEFAULT_TOL, _SAMPLE_STEPS, rough=rough).params
+        point = start_in_parts(objective, small, params, goal) if objective.survey.ample else None
         # A start that is far worse than its sample thought has met rows of another kind.
-        point = objective.evaluate(params)
+        point = point or objective.evaluate(params)
         if point.value < null_value * (1 + 2 * objective.size / sample.n_rows):
             return point
     return objective.evaluate(null)
@@ -147,9 +150,7 @@ def minimise(
             if watch:
                 watch(warm.value)
             return Result(warm.params, [null_value, warm.value], True, gap)
-    point = (
-        warm if warm and warm.value <= null_value else _sample_start(objective, null, null_value)
-    )
+    point = warm if warm and warm.value <= null_value else _sample_start(objective, null, goal)
     if wide:
         return past_outliers(working_sets, objective, point, goal)
     if objective.loss.n_scores > 1 and not objective.loss.couples_classes:

@@ -14,7 +14,9 @@ from fastlogreg.solvers.small import solve_small
 _OUTLAY = 2  # passes that a round takes: one to copy its columns, and one to check the rest
 
 
-def _on_copy(objective: Objective, narrow: Objective, at: Array, point: Point, goal: Goal) -> Result:
+def _on_copy(
+    objective: Objective, narrow: Objective, at: Array, point: Point, goal: Goal
+) -> Result:
     """Solve on a copy of some columns, whose parameters are `at` in the whole."""
     goal = replace(goal, polish=False, outlay=_OUTLAY * objective.pass_cost)
     start = point.params[at]

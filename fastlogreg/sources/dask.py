@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -162,20 +162,23 @@ def _curved_moments(
 
 
 class _StandIn(MemorySource):
-    """A sample in place of all the rows, which are still asked for the moments of the columns.
+    """A sample in place of all the rows. Once curved, it asks them for the moments of the columns.
 
     A column that is zero in the sample would otherwise look constant, and never move.
     """
 
     whole: Source
+    _curved_at: tuple[Loss, Array, Array, float] | None = None
 
-    def curved(
-        self, loss: Loss, coef: Array, intercept: Array, even: float
-    ) -> tuple[MemorySource, Array]:
+    def curved(self, loss: Loss, coef: Array, intercept: Array, even: float) -> tuple[Self, Array]:
         rows, totals = super().curved(loss, coef, intercept, even)
-        at = loss, coef, intercept, even
-        vars(rows)["moments"] = partial(self.whole.gather, _curved_moments, at, merge=_add_moments)
+        rows._curved_at = loss, coef, intercept, even
         return rows, totals
+
+    def moments(self, centre: Array) -> Moments:
+        if self._curved_at is None:
+            return super().moments(centre)
+        return self.whole.gather(_curved_moments, self._curved_at, centre, merge=_add_moments)
 
 
 class DaskSource(Source):

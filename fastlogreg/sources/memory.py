@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _GRAM_TILE_VALUES = 24_000  # within the second-level cache
 _REGARDLESS = 0.25  # of a thinned Gram matrix's rows, the part drawn whatever their curvature
 _EVEN_CLASSES = 0.25  # of a sample, the part that is shared equally among the classes
 _CENTRED_VALUES = 1 << 18  # copied at a time, within the last-level cache
+_ALL = 0, passes.PARTS
 _NO_BASIS = np.empty((0, 0))
 
 
@@ -61,7 +62,7 @@ class MemorySource(Source):
         other.totals = np.array([np.delete(self.totals, k).sum(), self.totals[k]])
         return other
 
-    def reweighted(self, weights: Array, labels: Array | None = None) -> "MemorySource":
+    def reweighted(self, weights: Array, labels: Array | None = None) -> Self:
         """The same rows with other weights and, if given, other class indices."""
         other = copy.copy(self)
         other.weights, other.labels = (
@@ -90,8 +91,10 @@ class MemorySource(Source):
         """Blocks to use where each has `size` sums of its own, which its rows must repay."""
         return self.matrix.n_blocks(min(self.threads, 1 + work // (8 * size + 1)), work)
 
-    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
-        self.tally.passes += 1
+    def evaluate(
+        self, loss: Loss, coef: Array, intercept: Array, parts: tuple[int, int] = _ALL
+    ) -> tuple[float, Array, Array]:
+        self.tally.passes += parts[1] == passes.PARTS
         matrix = self.matrix
         work, laid_out = matrix.work(loss.n_scores), matrix.for_kernel(coef)
         n_blocks = self.n_sums(work, coef.size)
@@ -100,7 +103,7 @@ class MemorySource(Source):
         for start, stop in matrix.slabs(work):
             passes.evaluate(
                 n_blocks, matrix.view, loss.tile, self.labels, self.weights, self.offset,
-                self.known_finite, start, stop, laid_out, intercept, scratch, sums,
+                self.known_finite, start, stop, *parts, laid_out, intercept, scratch, sums,
             )  # fmt: skip
         total = sums[0]
         for block in range(1, n_blocks):
@@ -109,11 +112,15 @@ class MemorySource(Source):
         gradient = total[1 + intercept.size :].reshape(laid_out.shape)
         return float(total[0]), gradient if self.sparse else gradient.T, total[1:][: intercept.size]
 
-    def evaluate_each(self, fits: list[tuple[Array, Array]]) -> list[tuple[float, Array, Array]]:
+    def evaluate_each(
+        self, fits: list[tuple[Array, Array]], parts: tuple[int, int] = _ALL
+    ) -> list[tuple[float, Array, Array]]:
         """`evaluate` for each binary (coef, intercept), in one pass."""
         coefs, intercepts = zip(*fits, strict=True)
         loss = Rivals(len(fits))
-        _, gradient, slopes = self.evaluate(loss, np.hstack(coefs), np.concatenate(2 * intercepts))
+        _, gradient, slopes = self.evaluate(
+            loss, np.hstack(coefs), np.concatenate(2 * intercepts), parts
+        )
         return [
             (value, gradient[:, k : k + 1], slopes[k : k + 1])
             for k, value in enumerate(slopes[len(fits) :].tolist())
@@ -162,9 +169,7 @@ class MemorySource(Source):
             weights *= self.weights[start:stop]
         return weights
 
-    def curved(
-        self, loss: Loss, coef: Array, intercept: Array, even: float
-    ) -> tuple["MemorySource", Array]:
+    def curved(self, loss: Loss, coef: Array, intercept: Array, even: float) -> tuple[Self, Array]:
         """The rows weighted by their curvature over all intercepts, and each intercept's total.
 
         The share `even` of the curvature is spread over the rows by their weights.

@@ -39,7 +39,9 @@ def _check(X: Any) -> None:
     if X.format in ("csr", "csc"):
         n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
         if X.indptr.shape != (n_lines + 1,) or X.data.ndim != 1 or X.indices.ndim != 1:
-            raise _malformed(X, f"data and indices are not vectors, or indptr is not {n_lines + 1} long")
+            raise _malformed(
+                X, f"data and indices are not vectors, or indptr is not {n_lines + 1} long"
+            )
         _check_lines(X, X.indptr, X.indices, X.data.size, limit)
     elif X.format == "coo":
         for indices, limit in zip((X.row, X.col), X.shape, strict=True):

@@ -14,6 +14,8 @@ _SAMPLE_VALUES = (
     3_000_000  # to reach that, a sample may grow to this size, or a quarter of the rows
 )
 _WORTH_SAMPLING = 400_000  # values times classes: with fewer, Python takes longer than a pass
+_LARGE = 8_000_000  # values: a pass is then worth making in several calls
+_AMPLE, _PLENTY = 100, 250  # rows a parameter: the least that serve such a pass, and enough for it
 _QUICK = 1_000_000  # sparse values are quicker read than sampled, and are seldom tame
 _TAME_SHARE = 0.03  # no row of a tame sample holds more than this of a column's sum of squares
 
@@ -25,7 +27,8 @@ class Survey:
     all rows are read, so that samples and thinned curvature can favour such rows.
     """
 
-    def __init__(self, source: Source, centre: Array, n_params: int) -> None:
+    def __init__(self, source: Source, centre: Array, n_params: int, plain: bool) -> None:
+        """A `plain` fit is binary and has no L1 penalty."""
         self._source, self._centre = source, centre
         n_rows, per_row = source.n_rows, max(source.n_entries / source.n_rows, 1)
         wanted = max(n_rows // _SAMPLE_SHARE, _ROWS_A_PARAMETER * n_params)
@@ -34,6 +37,17 @@ class Survey:
         self.sample_rows = (
             int(min(wanted, room)) if work >= _WORTH_SAMPLING and wanted <= 2.5 * room else 0
         )
+
+        # Such a fit reads its first passes in parts, and then needs as few as half of the rows.
+        self.ample = (
+            plain
+            and source.n_entries >= _LARGE
+            and self.sample_rows >= _AMPLE * n_params
+            and isinstance(source, MemorySource)
+        )
+        self._tame_rows = self.sample_rows
+        if self.ample:
+            self._tame_rows = min(max(self.sample_rows // 2, _PLENTY * n_params), self.sample_rows)
 
     @staticmethod
     def _tame(moments: Moments, n_rows: int) -> bool:
@@ -44,7 +58,7 @@ class Survey:
     def _findings(self) -> tuple[Moments, bool, MemorySource | None]:
         quick = self._source.sparse and self._source.n_entries < _QUICK
         if self.sample_rows and not quick:
-            sample = self._source.sample(self.sample_rows)
+            sample = self._source.sample(self._tame_rows)
             try:
                 moments = sample.moments(self._centre)
             except ValueError:  # a NaN: find its place among all the rows
