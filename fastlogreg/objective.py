@@ -75,9 +75,8 @@ class Objective:
         self.size = self.n_coef + loss.n_intercepts * fit_intercept
         self.centre, self.typical = origin or self._origin()
         self._set_penalty(penalty)
-        self.survey = Survey(
-            source, self.centre, self.size, loss.n_classes == 2 and not self.has_l1
-        )
+        plain = loss.n_classes == 2 and not self.has_l1
+        self.survey = Survey(source, self.centre, self.size, plain)
         self.memory = Memory()
 
     def _origin(self) -> tuple[Array, Array]:
@@ -123,9 +122,13 @@ class Objective:
         source = self.source.columns(index)
         if source is None:
             return None
-        penalty = Penalty(self.penalty.ridge[index], self.penalty.l1[index])
-        origin = self.centre[index], self.typical[index]
+        penalty, origin = self.of_columns(index)
         return Objective(source, self.loss, penalty, self.fit_intercept, origin)
+
+    def of_columns(self, index: Array) -> tuple[Penalty, tuple[Array, Array]]:
+        """Their penalty and their origin."""
+        penalty = Penalty(self.penalty.ridge[index], self.penalty.l1[index])
+        return penalty, (self.centre[index], self.typical[index])
 
     def positions(self, columns: Array) -> Array:
         """Where these columns' coefficients, and then the intercepts, are in the flat vector."""
@@ -167,16 +170,20 @@ class Objective:
         far = max(_FAR / max(source.weight / source.n_rows / 100, 1), _NEAR)
         return bool((np.abs(self.centre) > far * spread).any())
 
-    def from_sums(self, params: Array, value: float, by_coef: Array, slopes: Array) -> Point:
-        """The point at which a source's `evaluate` found these."""
-        gradient = np.empty(self.size)
+    def from_sums(
+        self, params: Array, sums: tuple[float, Array, Array], share: float = 1.0
+    ) -> Point:
+        """The point at which a source's `evaluate` found these, on this share of the rows."""
+        (value, by_coef, slopes), gradient = sums, np.empty(self.size)
         if self.fit_intercept:
             pull = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
             np.subtract(by_coef, self.centre[:, None] * pull, out=self.coef(gradient))
             gradient[self.n_coef :] = slopes
         else:
             self.coef(gradient)[:] = by_coef
-        return self._completed(params, value, gradient)
+        if share < 1:
+            value, gradient = value / share, gradient / share
+        return self.completed(params, value, gradient)
 
     def _far_loss(self, params: Array) -> tuple[float, Array]:
         arguments = self.loss, self.coef(params), params[self.n_coef :].copy(), self.centre
@@ -189,13 +196,14 @@ class Objective:
         if known is not None and known.params is params:
             return self.penalised(params, known.loss, known.loss_gradient)
         if self.far:
-            self.memory.point = self._completed(params, *self._far_loss(params))
+            self.memory.point = self.completed(params, *self._far_loss(params))
         else:
             found = self.source.evaluate(self.loss, *self.unpack(params))
-            self.memory.point = self.from_sums(params, *found)
+            self.memory.point = self.from_sums(params, found)
         return self.memory.point
 
-    def _completed(self, params: Array, value: float, gradient: Array) -> Point:
+    def completed(self, params: Array, value: float, gradient: Array) -> Point:
+        """The point at which the rows have this loss and gradient."""
         if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
             value += rowless[0]
             gradient[self.n_coef :] += rowless[1]
@@ -285,12 +293,12 @@ class Objective:
 
 
 def evaluate_each(objectives: Sequence[Objective], params: Sequence[Array]) -> list[Point]:
-    """A point of each objective, in one pass. Several must be binary, and differ only in penalty."""
+    """A point of each objective, in one pass. Several must be binary, and on the same rows."""
     first, source = objectives[0], objectives[0].source
     if len(params) == 1 or first.far or not isinstance(source, MemorySource):
         return list(map(Objective.evaluate, objectives, params))
     found = source.evaluate_each([first.unpack(each) for each in params])
     return [
-        objective.from_sums(each, *sums)
+        objective.from_sums(each, sums)
         for objective, each, sums in zip(objectives, params, found, strict=True)
     ]

@@ -1,6 +1,6 @@
 """Fits along a grid of C, each started from the last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from fastlogreg.solvers.auto import minimise_together
 from fastlogreg.solvers.result import Result
 
 _TOGETHER = 12  # fits that share a pass: with more, each costs no less
-Solved = tuple[Objective, Result]
 
 
 class Path(NamedTuple):
@@ -38,20 +37,20 @@ def grid(Cs: Any) -> Array:
     return values
 
 
-def _side_by_side(model: Any, path: list[Objective], guide: list[Array]) -> dict[int, Solved]:
+def _side_by_side(model: Any, path: list[Objective], guide: list[Array]) -> dict[int, Result]:
     """The fits at which the guide moved, if they can share their passes."""
     moves = [
         k
         for k, here in enumerate(path)
         if not (here.penalty.free.any() or (k and np.array_equal(guide[k], guide[k - 1])))
     ]
-    solved: dict[int, Solved] = {}
+    solved: dict[int, Result] = {}
     for first in range(0, len(moves) if model.solver in TUNED else 0, _TOGETHER):
         group = moves[first:][:_TOGETHER]
         objectives, starts = [path[k] for k in group], [guide[k] for k in group]
         if not (results := minimise_together(objectives, starts, model.tol, model.max_iter)):
             break
-        solved.update(zip(group, zip(objectives, results, strict=True), strict=True))
+        solved.update(zip(group, results, strict=True))
     return solved
 
 
@@ -64,33 +63,24 @@ def walk(
 ) -> Iterator[tuple[int, Objective, Result]]:
     """Solve at each C, from the smallest. Each fit reuses the last one's pass and curvature.
 
-    A `guide` is the (coef, intercept) at each C on similar rows. Starts then move as it did.
+    A `guide` is the (coef, intercept) at each C on similar rows. Binary fits then start from it,
+    and share their passes; other starts move as it did.
     """
     factors, start = penalty_factors(model.penalty_factor, objective.source.n_features), None
-    order, before = np.argsort(Cs).tolist(), np.zeros(objective.size)
-
-    def at_place(at: int) -> Objective:
-        return objective.with_penalty(
-            Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors)
-        )
-
-    guides = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
-    solved = _side_by_side(model, list(map(at_place, order)), guides) if guide else {}
-    for k, at in enumerate(order):
-        if k in solved:
-            objective, result = solved.pop(k)
-        else:
-            objective = at_place(at)
-            # With no optimum, a start is never forgotten.
-            if (
-                guide
-                and not objective.penalty.free.any()
-                and (not k or (guides[k] != before).any())
-            ):
-                start = np.where(guides[k] == 0, 0.0, (start if k else 0) + guides[k] - before)
-            result = fitting.solve(model, objective, start)
-        start, before = result.params, guides[k] if guide else before
-        yield at, objective, result
+    order = np.argsort(Cs).tolist()
+    penalties = (Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors) for at in order)
+    path: Iterable[Objective] = map(objective.with_penalty, penalties)
+    theirs = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
+    solved = _side_by_side(model, path := list(path), theirs) if guide else {}
+    for k, (at, here) in enumerate(zip(order, path, strict=True)):
+        if guide and not here.penalty.free.any():  # with no optimum, a start is never forgotten
+            if start is None:
+                start = theirs[k]
+            elif not np.array_equal(theirs[k], theirs[k - 1]):
+                start = np.where(theirs[k] == 0, 0.0, start + theirs[k] - theirs[k - 1])
+        result = solved.pop(k, None) or fitting.solve(model, here, start)
+        start = result.params
+        yield at, here, result
 
 
 def logistic_path(

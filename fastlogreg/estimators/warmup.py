@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg import functions
+from fastlogreg.estimators.cv import LogisticRegressionCV
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.ordinal import OrdinalLogisticRegression
 from fastlogreg.kernels import cache
@@ -30,6 +31,8 @@ def warmup() -> Path | None:
                 for labels, l1_ratio in product((y == 0, y), (0, 1)):
                     LogisticRegression(l1_ratio=l1_ratio).fit(X, labels).predict_proba(X)
                 OrdinalLogisticRegression(C=1).fit(X, y)
+                if shape == _SHAPES[1]:
+                    LogisticRegressionCV(Cs=2, cv=2).fit(X, y == 0)
             LogisticRegression().fit(layout(np.eye(800, dtype=dtype)), np.arange(800) % 2)
             functions.train_ovr(X, y, 0.1, 1)
             uneven = layout(random.lognormal(sigma=3, size=(200_000, 4)).astype(dtype))

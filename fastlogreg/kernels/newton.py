@@ -75,7 +75,7 @@ def _form_hessian(
     Z: Array, pulls: Array, weights: Array, coupled: bool, curvature: Array, scaled: Array,
     gram: Array, hessian: Array,
 ) -> None:  # fmt: skip
-    """The upper half of the loss's Hessian, from its residuals: a weight times a probability, less 1 if true."""
+    """The Hessian's upper half. A row's pull is its weight times a probability, less 1 if true."""
     n_scores, width = len(pulls), len(Z)
     for k in range(n_scores):
         for other in range(0 if coupled else k, k + 1):
@@ -176,7 +176,8 @@ def _end(array: Array) -> int:
 @kernel
 def newton(
     X: Array, centre: Array, loss: Any, n_scores: int, coupled: bool, labels: Array, weights: Array,
-    offset: Array, ridge: Array, l1: Array, rough: float, params: Array, history: Array, room: Array,
+    offset: Array, ridge: Array, l1: Array, rough: float, params: Array, history: Array,
+    room: Array,
 ) -> int:  # fmt: skip
     """Minimise in place, noting F in `history`. Returns the iterations, or -1 if in any doubt.
 

@@ -71,8 +71,8 @@ def _press(slopes: Array, residuals: Array, centre: Array, l1: Array, params: Ar
 @parallel_kernel
 def rounds(
     n_blocks: int, X: Any, tile: int, rows: Array, labels: Array, weights: Array, offset: Array,
-    centre: Array, ridge: Array, l1: Array, first: int, most: int, rough_gap: float,
-    last_gap: float, params: Array, history: Array,
+    centre: Array, ridge: Array, l1: Array, first: int, most: int, changing: float,
+    rough_gap: float, last_gap: float, params: Array, history: Array,
     columns: Array, tally: Array, slopes: Array, values: Array, room: Array, outcome: Array,
 ) -> None:  # fmt: skip
     """Minimise in place, on at most `most` columns at a time, noting F in `history`.
@@ -100,7 +100,7 @@ def rounds(
         if not _press(slopes, residuals, centre, l1, params):
             break
         rough = rough and (n_iter > 0 or outcome[1] == 2)
-        size, rough = _next_set(slopes[0, 0], tally, columns, size, first, rough, exact)
+        size, rough = _next_set(slopes[0, 0], tally, columns, size, first, changing, rough, exact)
         if not size:
             outcome[2] = 1
             break

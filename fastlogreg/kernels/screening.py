@@ -13,14 +13,16 @@ from fastlogreg.kernels.raw import array_at
 GRADES = 2048
 _SHIFT, _LOWEST = 47, 1019 * 32
 _GROWTH = 3  # a working set is at most this many times the columns in use
-_MARGIN, _SPARSE_MARGIN = 1.25, 1.6  # and this many times those that want in: rare words are cheap
+_MARGIN = 1.25  # and this many times those that want in.
+# Most words that first want in never enter; later, rare words are cheaper than another round.
+_SPARSE_MARGINS = 0.8, 2.0
 _INFINITY = 2047 << 52
 _u = np.uintp
 
 
 @inline
 def _grade(bits: int) -> int:
-    """Positive numbers order as their bits do. Less 1, a pressure of 1 is below all that want in."""
+    """Positive numbers order as their bits do. One is taken off, to put 1.0 below all above it."""
     return min(max(((bits - 1) >> _SHIFT) - _LOWEST, 0), GRADES - 2) + (bits >= _INFINITY)
 
 
@@ -47,13 +49,15 @@ _strongest = embedded(strongest)
 
 @kernel
 def next_set(
-    pressures: Array, tally: Array, columns: Array, size: int, first: int, rough: bool, exact: bool
-) -> tuple[int, bool]:
+    pressures: Array, tally: Array, columns: Array, size: int, first: int, changing: float,
+    rough: bool, exact: bool,
+) -> tuple[int, bool]:  # fmt: skip
     """Replace the set in columns[:size]. Returns its new size, and whether its round is `rough`.
 
-    Rounds are rough while the set is changing. If the last was `exact`, the set only grows, so that
-    this ends, and the size is 0 once no other column wants in. A set of dense columns starts with
-    `first`; that is 0 for sparse ones, whose first few would hold most of the entries.
+    Rounds are rough while the columns that want in are `changing` times those in use. If the last
+    was `exact`, the set only grows, so that this ends, and the size is 0 once no other column wants
+    in. A set of dense columns starts with `first`; that is 0 for sparse ones, whose first few would
+    hold most of the entries.
     """
     for j in columns[: size if exact else 0]:
         pressures[j] = np.inf
@@ -63,13 +67,10 @@ def next_set(
         wanting += pressures[j] > 1
     if exact and wanting == size:
         return 0, False
-    size = (
-        wanting + 10
-        if exact
-        else int((_MARGIN if first or not used else _SPARSE_MARGIN) * wanting) + 20
-    )
+    margin = _MARGIN if first else _SPARSE_MARGINS[1] if used else _SPARSE_MARGINS[0]
+    size = wanting + 10 if exact else int(margin * wanting) + 20
     if first and not exact:
         size = min(size, max(_GROWTH * used, first))
     size = min(size, pressures.size)
     _strongest(pressures, tally, columns[:size])
-    return size, rough and wanting > 1.2 * used + 10
+    return size, rough and wanting > changing * used + 10

@@ -31,6 +31,10 @@ _POOR = 1.001  # times F with the intercepts alone: a start that is worse is giv
 _ROUGH_GAP = 1e-2  # of F, while the weights are still capped
 
 
+def _is_wide(objective: Objective) -> bool:
+    return objective.has_l1 and objective.source.n_features >= _WIDE
+
+
 def null_model(objective: Objective) -> tuple[Array, float]:
     """The best parameters that have no slopes, and F there."""
     params, value = objective.null
@@ -135,7 +139,7 @@ def minimise(
             start = (by_class - shifts).ravel()
     if small := solve_small(objective, null if start is None else start, goal):
         return small
-    wide = objective.has_l1 and objective.source.n_features >= _WIDE
+    wide = _is_wide(objective)
     if wide and (short := solve_short(objective, null if start is None else start, goal)):
         if short.converged:
             return short
@@ -166,7 +170,7 @@ def minimise_together(
     None if the loss or the starts do not suit that.
     """
     first = objectives[0]
-    if first.loss.n_scores > 1 or (first.has_l1 and first.source.n_features >= _WIDE):
+    if first.loss.n_scores > 1 or _is_wide(first):
         return None
     goal = Goal(tol, max_iter, null_model(first)[1])
     points = evaluate_each(objectives, starts)

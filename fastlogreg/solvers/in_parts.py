@@ -33,7 +33,7 @@ def _stream(
     for low, high in _STAGES:
         part = (high - low) / PARTS
         sums = source.evaluate(objective.loss, *objective.unpack(params), (low, high))
-        own = objective.from_sums(params, *(each / part for each in sums)).gradient
+        own = objective.from_sums(params, sums, part).gradient
         if not own @ crude.solve(own) < _SURPRISE * noise * (1 / share + 1 / part):
             return None
         mean += part * params
@@ -49,7 +49,7 @@ def _corrected(
     ends = point.params, point.params + step
     found = source.evaluate_each(list(map(objective.unpack, ends)), (0, PARTS // _CHECKED))
     before, after = (
-        objective.from_sums(end, *(_CHECKED * each for each in sums)).gradient
+        objective.from_sums(end, sums, 1 / _CHECKED).gradient
         for end, sums in zip(ends, found, strict=True)
     )
     return ends[1] - hessian.solve(point.gradient + after - before)
@@ -61,20 +61,13 @@ def start_in_parts(
 ) -> Point | None:
     """A point near the optimum, from the optimum of the sample `small`; None if that fails."""
     source, sample, known = objective.source, small.source, small.memory.curvature
-    if (
-        not isinstance(source, MemorySource)
-        or known is None
-        or objective.survey.rarity
-        or objective.has_l1
-        or objective.far
-    ):
+    assert isinstance(source, MemorySource)  # or the survey would not be `ample`
+    if known is None or objective.survey.rarity or objective.has_l1 or objective.far:
         return None
     chosen = plan(objective, sample, known.plan.columns, _HESSIAN_PASSES * objective.pass_cost)
-    first = small.evaluate(start)
+    first, share = small.evaluate(start), sample.n_rows / source.n_rows
     crude = Factored(objective, first, known)
-    if not (
-        chosen and (read := _stream(objective, source, crude, start, sample.n_rows / source.n_rows))
-    ):
+    if not (chosen and (read := _stream(objective, source, crude, start, share))):
         return None
     mean, gradient = read
     near = mean - crude.solve(gradient)

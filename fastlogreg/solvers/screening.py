@@ -8,8 +8,10 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.result import Goal
 from fastlogreg.sources import Source
 
-SHORT = 1000  # with fewer rows, twice as many columns cost less than another round
-_FIRST_COLUMNS = 30
+# A set is changing while this many times as many columns want in as are in use; or, after a round
+# whose steps were only approximate, this many.
+_CHANGING, LOOSE = 1.2, 1.6
+_FIRST_COLUMNS = 60
 _ROUGH_GAP = 2e-3  # of F, while it is changing: any further out, idle columns seem to want in
 _SPARSE_GAP = 1e-2  # but in sparse data, the first set is nearly as dear as all the columns
 
@@ -33,16 +35,16 @@ class Screen:
     """The working set. Rounds are `rough` while it is changing, and then exact."""
 
     def __init__(self, source: Source, goal: Goal) -> None:
-        self.first = 0 if source.sparse else _FIRST_COLUMNS * (1 + (source.n_rows < SHORT))
+        self.first = 0 if source.sparse else _FIRST_COLUMNS
         self.rough_gap = max(goal.rough, _SPARSE_GAP if source.sparse else _ROUGH_GAP)
         self.columns, self.rough, self._exact = np.empty(0, np.int64), True, False
 
-    def advance(self, pressures: Array) -> bool:
-        """Choose the next set. False if the last was solved exactly, and no other column wants in."""
+    def advance(self, pressures: Array, changing: float = _CHANGING) -> bool:
+        """Choose the next set. False if the last was solved exactly, and is enough."""
         room, size = np.empty(pressures.size, np.int64), self.columns.size
         room[:size], tally = self.columns, np.empty(screening.GRADES, np.int32)
         size, self.rough = screening.next_set(
-            pressures, tally, room, size, self.first, self.rough, self._exact
+            pressures, tally, room, size, self.first, changing, self.rough, self._exact
         )
         self.columns, self._exact = room[:size].copy(), not self.rough
         return size > 0

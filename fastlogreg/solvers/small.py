@@ -9,11 +9,12 @@ from fastlogreg.kernels.screening import GRADES
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
 from fastlogreg.solvers.result import Goal, Result
-from fastlogreg.solvers.screening import SHORT, Screen
+from fastlogreg.solvers.screening import LOOSE, Screen
 from fastlogreg.sources import MemorySource
 
 _MOST_WORK = 4e6  # multiply-adds an iteration: beyond this, thrift with Hessians beats compiling
 _UNSAMPLED = 4  # or this many times as much, on dense rows that are too few to sample
+_SHORT = 1000  # with more rows, a working set soon outgrows the compiled method
 _MOST_IN_ALL = 100  # steps, over all working sets
 
 
@@ -60,7 +61,7 @@ def solve_short(objective: Objective, start: Array, goal: Goal) -> Result | None
     None if that takes no step.
     """
     source = objective.source
-    if not isinstance(source, MemorySource) or source.sparse or source.n_rows >= SHORT:
+    if not isinstance(source, MemorySource) or source.sparse or source.n_rows >= _SHORT:
         return None
     if objective.loss.n_scores > 1 or (most := _most_columns(objective)) < 0:
         return None
@@ -70,7 +71,7 @@ def solve_short(objective: Objective, start: Array, goal: Goal) -> Result | None
     rounds(
         n_blocks, matrix.view, matrix.tile_rows(1), np.arange(n_rows), source.labels,
         source.weights, source.offset, objective.centre, objective.ridge, objective.l1,
-        screen.first, most, screen.rough_gap, goal.rough, params, history,
+        screen.first, most, LOOSE, screen.rough_gap, goal.rough, params, history,
         np.empty(width, np.int64), np.empty(GRADES, np.int32), np.empty((n_blocks, 1, width)),
         np.empty((n_rows + 4) * (most + 1)), newton.room_for(n_rows, most + 1, 1), outcome,
     )  # fmt: skip

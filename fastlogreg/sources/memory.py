@@ -94,6 +94,7 @@ class MemorySource(Source):
     def evaluate(
         self, loss: Loss, coef: Array, intercept: Array, parts: tuple[int, int] = _ALL
     ) -> tuple[float, Array, Array]:
+        """As for any source; or on a range of the PARTS into which the rows are dealt."""
         self.tally.passes += parts[1] == passes.PARTS
         matrix = self.matrix
         work, laid_out = matrix.work(loss.n_scores), matrix.for_kernel(coef)
@@ -279,7 +280,9 @@ class MemorySource(Source):
         self._probed = columns, self.matrix.dense(rows, columns)
         return self._probed
 
-    def sample(self, n_rows: int, rarity: Rarity | None = None) -> "MemorySource":
+    def sample(
+        self, n_rows: int, rarity: Rarity | None = None, columns: Array | None = None
+    ) -> "MemorySource":
         present, extra = self.totals > 0, ABSENT
         if rarity is not None:
             n_rows, rare = n_rows // 2, self.rarities(rarity)
@@ -292,15 +295,20 @@ class MemorySource(Source):
             )
         rows, weights = np.empty(3 * n_rows + 16, np.intp), np.empty(3 * n_rows + 16)
         count = sampling.pick_rows(self.labels, rates, self.weights, frozen(extra), rows, weights)
-        return self.take(rows[:count], weights[:count])
+        return self.take(rows[:count], weights[:count], columns)
 
-    def take(self, rows: Array, weights: Array | None = None) -> "MemorySource":
-        """A copy of some rows, with their own weights or with these."""
+    def take(
+        self, rows: Array, weights: Array | None = None, columns: Array | None = None
+    ) -> "MemorySource":
+        """A copy of some rows, with their own weights or these; or of some columns of them."""
         if weights is None:
             weights = self.weights[rows] if self.weights.size else np.ones(rows.size)
         labels, offset = self.labels[rows], self.offset[rows] if self.has_offset else ABSENT
         totals = np.bincount(labels, weights, self.totals.size)
-        matrix = self.matrix.take(rows, self.threads)
+        if columns is None:
+            matrix = self.matrix.take(rows, self.threads)
+        else:
+            matrix = RowMajor(self.matrix.dense(rows, columns, self.threads, self.matrix.dtype))
         return MemorySource(matrix, labels, totals, weights, offset, self.threads)
 
     def with_values(self, values: Array) -> "MemorySource":

@@ -39,9 +39,7 @@ def _check(X: Any) -> None:
     if X.format in ("csr", "csc"):
         n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
         if X.indptr.shape != (n_lines + 1,) or X.data.ndim != 1 or X.indices.ndim != 1:
-            raise _malformed(
-                X, f"data and indices are not vectors, or indptr is not {n_lines + 1} long"
-            )
+            raise _malformed(X, f"it needs vectors of data, indices and {n_lines + 1} pointers")
         _check_lines(X, X.indptr, X.indices, X.data.size, limit)
     elif X.format == "coo":
         for indices, limit in zip((X.row, X.col), X.shape, strict=True):
@@ -53,9 +51,8 @@ def _check(X: Any) -> None:
             raise _malformed(X, "rows and data do not have the same lengths")
         if not all(0 <= min(row) <= max(row) < X.shape[1] for row in X.rows if row):
             raise _malformed(X, f"it has an index that is not from 0 to {X.shape[1] - 1}")
-    elif X.format == "dia":
-        if X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]:
-            raise _malformed(X, "it does not have one offset for each row of data")
+    elif X.format == "dia" and (X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]):
+        raise _malformed(X, "it does not have one offset for each row of data")
 
 
 class Compressed(Matrix):
