@@ -14,13 +14,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.folds import Fold, weighting
-from fastlogreg.estimators.options import (
-    TUNED,
-    check_option,
-    check_options,
-    inverse_strength,
-    strength,
-)
+from fastlogreg.estimators.options import check_option, check_options, inverse_strength, strength
 from fastlogreg.estimators.path import grid, walk
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
@@ -194,11 +188,7 @@ class LogisticRegressionCV(SummaryMixin):
             objective = fitting.make_objective(
                 self, source, loss, *strength(self.penalty, C, ratio)
             )
-            start = None
-            if not objective.penalty.free.any() and self.solver in TUNED:
-                mean = paths[usable, r, c].mean(axis=0)
-                start = objective.pack(mean[:, :-1].T, mean[:, -1])
-            result = fitting.solve(self, objective, start)
+            result = fitting.solve(self, objective)
             warning = fitting.verdict(self, objective, result, X)
             coef, intercept = fitting.own_units(objective, result.params)
             fitted = fitting.describe(objective, result)

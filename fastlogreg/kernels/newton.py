@@ -144,7 +144,8 @@ def _find_step(
             used += signs[j] != 0
         if not least:
             least = lasso.cholesky(hessian, order, used, factor)
-        if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, 5 * size):
+        most = 5 * size + 1
+        if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, most):
             least = 0.0
     gain = 0.0
     for j in range(size):
@@ -197,6 +198,8 @@ def newton(
     order = array_at(_end(spare), (size,), labels)
     gradient, step = vectors[0], vectors[1]
     fill(step, offset[:0], 0, size, 0.0)
+    for j in range(size if n_scores > 1 else 0):  # one-vs-rest writes nothing between classes
+        fill(squares[0, j], offset[:0], 0, size, 0.0)
     for j in range(len(Z)):
         for i in range(_u(n_rows)):
             Z[j, i] = X[i, j] - centre[j] if j < n_columns else 1.0
