@@ -16,6 +16,7 @@ from fastlogreg.estimators.data import training_data
 from fastlogreg.kernels.origin import find_origin
 from fastlogreg.losses import Loss
 from fastlogreg.solvers import auto, curvature, dual, small
+from fastlogreg.solvers.lbfgs import QuasiNewton
 from fastlogreg.solvers.pairs import Pairs
 from fastlogreg.solvers.result import Goal
 from fastlogreg.sources.base import Frame
@@ -239,6 +240,31 @@ def test_wide_l1_without_a_hessian(monkeypatch, l1_ratio, extra):
     model, problem = fitted(X, y, "binary", extra, l1_ratio=l1_ratio, C=0.3)
     least = minimum(problem, problem.parameters(model))
     assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+def test_an_elastic_net_on_columns_that_are_nearly_one():
+    random = np.random.default_rng(10)
+    X = random.normal(size=(300, 600)) + 5 * random.normal(size=(300, 1))
+    model, problem = fitted(X, random.integers(0, 2, 300), "binary", None, l1_ratio=0.5)
+    least = minimum(problem, problem.parameters(model))
+    assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+def test_an_orthant_step_never_goes_uphill(monkeypatch):
+    monkeypatch.setattr(curvature, "MAX_VALUES", 0)
+    monkeypatch.setattr(small, "_MOST_WORK", 0)
+    monkeypatch.setattr(QuasiNewton, "_choose", lambda _, params, gradient, free: (gradient, 0))
+    X, y = Synthetic(300, 20, correlation=0.1)()
+    model, problem = fitted(X, y, "binary", None, l1_ratio=0.5, C=0.3)
+    least = minimum(problem)
+    assert problem.value_of(model) - least <= problem.allowed(least)
+
+
+def test_a_huge_value_is_located_from_within_a_working_set():
+    X, y = Synthetic(200, 1_000)()
+    X[7, 777] = 1e200
+    with pytest.raises(ValueError, match="in column 777"):
+        LogisticRegression(l1_ratio=1, C=0.2).fit(X, y)
 
 
 @pytest.mark.parametrize("twins", [False, True])

@@ -87,14 +87,16 @@ def test_a_corrected_step_gains_more_than_a_plain_one(monkeypatch):
 
 
 @pytest.mark.parametrize("flaw", ["sorted", "outlier"])
-def test_parts_that_are_not_alike(monkeypatch, flaw):
+def test_parts_are_fair_to_sorted_rows_and_given_up_at_an_outlier(monkeypatch, spy, flaw):
     monkeypatch.setattr(survey, "_LARGE", 2_000_000)
     X, y = Synthetic(150_000, 40)()
     if flaw == "sorted":
         X, y = X[np.argsort(y)], np.sort(y)
     else:
-        X[70_001, 3] = 1e7
+        X[70_001:70_003], y[70_001:70_003] = 1e7 * np.eye(40)[3], (0, 1)
+    streams = spy(in_parts, "_stream")
     assert_optimal(X, y)
+    assert (streams[-1] is None) == (flaw == "outlier")
 
 
 @pytest.mark.parametrize("extra", [None, "weights", "offset", "no intercept", "free columns"])
@@ -158,12 +160,13 @@ def test_the_strongest_columns_include_all_that_want_in():
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-def test_the_fits_of_a_fold_share_their_passes(spy, draw, l1_ratio):
+def test_the_fits_of_a_fold_share_their_passes(monkeypatch, spy, draw, l1_ratio):
     X, y = draw(30_000, 20)
     folds = [(np.setdiff1d(range(30_000), test), test) for test in np.arange(30_000).reshape(3, -1)]
-    shared = spy(path, "minimise_together")
-    model = LogisticRegressionCV(Cs=[1, 1e-4, 0.01], l1_ratios=[l1_ratio], cv=folds).fit(X, y)
-    assert [len(results) for results in shared] == [3, 3]
+    monkeypatch.setattr(path, "_TOGETHER", 2)
+    shared, Cs = spy(path, "minimise_together"), [1, np.inf, 1e-4, 0.01]
+    model = LogisticRegressionCV(Cs=Cs, l1_ratios=[l1_ratio], cv=folds).fit(X, y)
+    assert [len(results) for results in shared] == [2, 1, 2, 1]
     train, test = folds[-1]
     fits, logged = model.coefs_paths_[-1, 0], model.scores_[-1, 0]
     for C, fit, score in zip(model.Cs_, fits, logged, strict=True):

@@ -45,7 +45,7 @@ def _side_by_side(model: Any, path: list[Objective], guide: list[Array]) -> dict
         if not (here.penalty.free.any() or (k and np.array_equal(guide[k], guide[k - 1])))
     ]
     solved: dict[int, Result] = {}
-    for first in range(0, len(moves) if model.solver in TUNED else 0, _TOGETHER):
+    for first in range(0, len(moves), _TOGETHER):
         group = moves[first:][:_TOGETHER]
         objectives, starts = [path[k] for k in group], [guide[k] for k in group]
         if not (results := minimise_together(objectives, starts, model.tol, model.max_iter)):
@@ -71,7 +71,9 @@ def walk(
     penalties = (Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors) for at in order)
     path: Iterable[Objective] = map(objective.with_penalty, penalties)
     theirs = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
-    solved = _side_by_side(model, path := list(path), theirs) if guide else {}
+    solved: dict[int, Result] = {}
+    if guide and model.solver in TUNED:
+        solved = _side_by_side(model, path := list(path), theirs)
     for k, (at, here) in enumerate(zip(order, path, strict=True)):
         if guide and not here.penalty.free.any():  # with no optimum, a start is never forgotten
             if start is None:

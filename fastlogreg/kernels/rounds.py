@@ -15,6 +15,7 @@ from fastlogreg.kernels.raw import array_at
 from fastlogreg.kernels.storage import add_gradient, load
 
 _u = np.uintp
+_flag: Any = np.bool_  # a callee that is passed a literal is compiled once more for it
 _newton, _next_set = embedded(newton.newton), embedded(screening.next_set)
 
 
@@ -34,8 +35,8 @@ def _solve(
         own[0, k], own[1, k], own[2, k] = ridge[j], l1[j], params[j]
         own[3, k] = centre[j] if k < n_columns else 0.0
     n_iter = _newton(
-        copy, own[3, :n_columns], Binary(signed(1)), signed(1), size < 0, labels, weights, offset,
-        own[0], own[1], gap, own[2], history, room,
+        copy, own[3, :n_columns], Binary(signed(1)), signed(1), _flag(False), labels, weights,
+        offset, own[0], own[1], gap, own[2], history, room,
     )  # fmt: skip
     for k in range(size if n_iter >= 0 else 0):
         params[columns[k] if k < n_columns else centre.size] = own[2, k]
@@ -79,7 +80,7 @@ def rounds(
 
     `outcome` takes the iterations, the passes, and 1 if the optimum was reached.
     """
-    size, rough, exact = signed(0), n_blocks > 0, n_blocks < 0  # a literal would compile twice
+    size, rough, exact, opening = signed(0), _flag(True), _flag(False), True
     for j in range(centre.size):
         columns[size] = j
         size += params[j] != 0
@@ -99,7 +100,7 @@ def rounds(
         outcome[1] += n_iter + 2
         if not _press(slopes, residuals, centre, l1, params):
             break
-        rough = rough and (n_iter > 0 or outcome[1] == 2)
+        rough, opening = rough and (n_iter > 0 or opening), False
         size, rough = _next_set(slopes[0, 0], tally, columns, size, first, changing, rough, exact)
         if not size:
             outcome[2] = 1

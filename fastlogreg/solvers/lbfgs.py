@@ -10,6 +10,7 @@ from fastlogreg.solvers.line_search import Step
 from fastlogreg.solvers.pairs import Pairs
 
 _SLIGHT = 0.05  # of its slope: a direction that loses less at zeros is not worth choosing again
+_MOST_CHOICES = 8  # among correlated columns, where each choice may stop more of them
 
 
 def steepest(objective: Objective, point: Point) -> Array:
@@ -41,28 +42,45 @@ class QuasiNewton:
     def learn(self, before: Point, after: Point) -> None:
         self.pairs.add(after.params - before.params, after.gradient - before.gradient)
 
+    def _crossing(self, params: Array, gradient: Array, move: Array) -> Array:
+        """Which penalised parameters this move would take past zero, or out of it the wrong way."""
+        rising = np.where(params == 0, gradient < 0, params > 0)
+        return ((move > -params) != rising) & (self._objective.l1 > 0)
+
     def _choose(self, params: Array, gradient: Array, free: Array) -> tuple[Array, float]:
         """Move the `free` parameters, but stop any penalised one at zero, and mark it not free.
 
         Returns the direction, and how much of its slope that cost.
         """
-        wanted = self.pairs.among(free).solve(gradient * free, self._preconditioner.among(free))
+        preconditioner = self._preconditioner
+        # Where columns are correlated, the free ones must make up for those that go to zero.
+        pushed = preconditioner.push(np.where(free, 0.0, -params))
+        slopes = (gradient if pushed is None else gradient + pushed) * free
+        wanted = self.pairs.among(free).solve(slopes, preconditioner.among(free))
+        del slopes
         wanted *= -1.0 * free
-        rising = np.where(params == 0, gradient < 0, params > 0)
-        crossing = np.flatnonzero(((wanted > -params) != rising) & (self._objective.l1 > 0) & free)
-        free[crossing] = False
-        lost = np.abs(gradient[crossing]) @ np.abs(params[crossing] + wanted[crossing])
-        share, direction = lost / (1e-300 - gradient @ wanted), np.where(free, wanted, -params)
-        self._preconditioner.balance(direction, np.subtract(direction, wanted, out=wanted))
+        stopped = self._crossing(params, gradient, wanted) & free
+        free &= ~stopped
+        lost = np.abs(gradient[stopped]) @ np.abs(params[stopped] + wanted[stopped])
+        if pushed is not None:
+            cut = (params + wanted) * stopped
+            lost += cut @ preconditioner.push(cut)
+        share, direction = lost / (1e-300 + abs(gradient @ wanted)), np.where(free, wanted, -params)
+        preconditioner.balance(direction, np.subtract(direction, wanted, out=wanted))
         return direction, share
 
     def _in_orthant(self, params: Array, gradient: Array) -> Array:
         free = (params != 0) | (gradient != 0) | (self._objective.l1 == 0)
-        direction, lost = self._choose(params, gradient, free)
-        if lost < _SLIGHT:
+        for _ in range(_MOST_CHOICES if self._preconditioner.has_directions else 2):
+            direction = None  # free the last one first
+            direction, lost = self._choose(params, gradient, free)
+            if lost < _SLIGHT:
+                break
+        assert direction is not None
+        if gradient @ direction < 0 or self.pairs:
             return direction
-        del direction  # free it first
-        return self._choose(params, gradient, free)[0]
+        direction = -self._preconditioner.singly(gradient)  # which cannot go uphill
+        return np.where(self._crossing(params, gradient, direction), -params, direction)
 
     def step(self, point: Point, aim: float) -> Step:
         gradient = point.gradient

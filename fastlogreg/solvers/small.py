@@ -15,6 +15,7 @@ from fastlogreg.sources import MemorySource
 _MOST_WORK = 4e6  # multiply-adds an iteration: beyond this, thrift with Hessians beats compiling
 _UNSAMPLED = 4  # or this many times as much, on dense rows that are too few to sample
 _SHORT = 1000  # with more rows, a working set soon outgrows the compiled method
+_ONE_CALL = 1e8  # values: all the passes are in one call, which Ctrl-C must wait for
 _MOST_IN_ALL = 100  # steps, over all working sets
 
 
@@ -63,7 +64,8 @@ def solve_short(objective: Objective, start: Array, goal: Goal) -> Result | None
     source = objective.source
     if not isinstance(source, MemorySource) or source.sparse or source.n_rows >= _SHORT:
         return None
-    if objective.loss.n_scores > 1 or (most := _most_columns(objective)) < 0:
+    most = _most_columns(objective)
+    if objective.loss.n_scores > 1 or most < 0 or source.n_entries > _ONE_CALL:
         return None
     matrix, (n_rows, width), screen = source.matrix, source.matrix.shape, Screen(source, goal)
     params, history = start.copy(), np.empty(min(goal.max_iter, _MOST_IN_ALL) + 1)

@@ -57,7 +57,7 @@ class Spectral:
         if ridged and point.loss < _NEARLY_FITTED * objective.null[1]:
             variance = _FAINTER * variance
         diagonal = variance[:, None] * shares + ridge[:, None]
-        self._strong, self._shares = strong, shares
+        self._strong, self._shares, self.has_directions = strong, shares, strong is not None
         if strong is None:
             self._inverse = live[:, None] / np.maximum(diagonal, least)
             return
@@ -118,6 +118,21 @@ class Spectral:
         if self._strong is not None:  # there is then one score
             other._invert(self._strong)
         return other.solve
+
+    def push(self, move: Array) -> Array | None:
+        """How a move changes the gradient through the strong directions, if there are any."""
+        if self._strong is None:
+            return None
+        change, n_coef = np.zeros(move.size), self._objective.n_coef
+        change[:n_coef] = self._strong @ (move[:n_coef] @ self._strong)
+        return change
+
+    def singly(self, gradient: Array) -> Array:
+        """`solve` on the diagonal alone, which keeps the sign of each slope."""
+        objective = self._objective
+        moves = (objective.coef(gradient) * self._inverse).ravel()
+        shifts = gradient[objective.n_coef :] / self._totals[: objective.size - objective.n_coef]
+        return np.concatenate([moves, shifts])
 
     def balance(self, step: Array, change: Array) -> None:
         """Move a vector's intercepts so that a change to its coefficients shifts no mean score."""

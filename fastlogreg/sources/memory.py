@@ -47,6 +47,7 @@ class MemorySource(Source):
         self.matrix, self.n_entries, self.sparse = matrix, matrix.n_entries, matrix.sparse
         self.n_rows, self.n_features = matrix.shape
         self._rarities: tuple[Rarity, Array] | None = None
+        self._numbers: Any = range(self.n_features)  # of its columns, in the caller's X
         self._probed: tuple[Array, Array] | None = None
 
     def with_matrix(self, matrix: Matrix) -> "MemorySource":
@@ -254,7 +255,7 @@ class MemorySource(Source):
             self.explain_nonfinite()
             raise ValueError(
                 f"X has values too large to square (above about 1e150) in column "
-                f"{np.argmin(np.isfinite(squares))}. Rescale that column."
+                f"{self._numbers[np.argmin(np.isfinite(squares))]}. Rescale that column."
             )
         return Moments(weight, sums, squares, reach)
 
@@ -309,7 +310,9 @@ class MemorySource(Source):
             matrix = self.matrix.take(rows, self.threads)
         else:
             matrix = RowMajor(self.matrix.dense(rows, columns, self.threads, self.matrix.dtype))
-        return MemorySource(matrix, labels, totals, weights, offset, self.threads)
+        part = MemorySource(matrix, labels, totals, weights, offset, self.threads)
+        part._numbers = self._numbers if columns is None else columns
+        return part
 
     def with_values(self, values: Array) -> "MemorySource":
         """As `with_matrix`, for values whose passes are counted apart."""
@@ -320,5 +323,8 @@ class MemorySource(Source):
     def columns(self, index: Array) -> "MemorySource | None":
         if not index.size:
             return self.with_values(np.empty((self.n_rows, 0)))
-        matrix = self.matrix.columns(index, self.threads)
-        return None if matrix is None else self.with_matrix(matrix)
+        if not (matrix := self.matrix.columns(index, self.threads)):
+            return None
+        narrow = self.with_matrix(matrix)
+        narrow._numbers = index
+        return narrow
