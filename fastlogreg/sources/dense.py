@@ -36,8 +36,8 @@ class RowMajor(_Dense):
         fitting = _TILE_BYTES // (self.dtype.itemsize * max(self.shape[1], 1)) // 8 * 8
         return min(max(fitting, 8 if n_scores == 1 else 64), 256)
 
-    def columns(self, index: Array, threads: int) -> Matrix | None:
-        if not self.may_copy(self.shape[0] * index.size):
+    def columns(self, index: Array, threads: int, regardless: int) -> Matrix | None:
+        if not self.may_copy(self.shape[0] * index.size, regardless):
             return None
         return RowMajor(self.dense(np.arange(self.shape[0]), index, threads, self.dtype))
 
@@ -64,5 +64,5 @@ class ColumnMajor(_Dense):
     def tile_rows(self, n_scores: int) -> int:
         return 512 if n_scores == 1 else 256
 
-    def columns(self, index: Array, threads: int) -> Matrix:
+    def columns(self, index: Array, threads: int, regardless: int) -> Matrix:
         return ColumnMajor(self._owners, self._index[index])

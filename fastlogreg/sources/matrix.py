@@ -14,7 +14,7 @@ from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 _THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
 _CALL_WORK = 1_000_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
 _LOSS_WORK = 30  # a score's exponential and logarithm, in multiply-adds
-_COPY_BYTES, _COPY_SHARE = 28 << 20, 12  # a copy of a part of X may take this, plus a twelfth of X
+COPY_BYTES, _COPY_SHARE = 28 << 20, 12  # a copy of a part of X may take this, plus a twelfth of X
 
 
 class Matrix(ABC):
@@ -36,8 +36,8 @@ class Matrix(ABC):
         """A copy of some rows."""
 
     @abstractmethod
-    def columns(self, index: Array, threads: int) -> "Matrix | None":
-        """Some ascending columns; None if a copy of them would be too large."""
+    def columns(self, index: Array, threads: int, regardless: int) -> "Matrix | None":
+        """Some ascending columns; None if they need a copy that `may_copy` refuses."""
 
     @abstractmethod
     def first_nonfinite(self) -> tuple[int, int, float] | None:
@@ -55,7 +55,7 @@ class Matrix(ABC):
         """(features, scores) in the layout that this storage's kernels take."""
         return np.ascontiguousarray(coef if self.sparse else coef.T)
 
-    def may_copy(self, n_entries: float, regardless: int = _COPY_BYTES) -> bool:
+    def may_copy(self, n_entries: float, regardless: int = COPY_BYTES) -> bool:
         size = self.dtype.itemsize + 4 * self.sparse
         return n_entries * size <= regardless + self.n_entries * size // _COPY_SHARE
 

@@ -12,7 +12,7 @@ from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss, Rivals
 from fastlogreg.sources.base import PROBE_ROWS, Frame, Moments, Rarity, Source, Tally
 from fastlogreg.sources.dense import RowMajor
-from fastlogreg.sources.matrix import Matrix
+from fastlogreg.sources.matrix import COPY_BYTES, Matrix
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples scatter evenly, and follow no period
 _PROBE_AT = np.arange(1, PROBE_ROWS + 1) * _GOLDEN % 1
@@ -22,6 +22,8 @@ _REGARDLESS = 0.25  # of a thinned Gram matrix's rows, the part drawn whatever t
 _EVEN_CLASSES = 0.25  # of a sample, the part that is shared equally among the classes
 _CENTRED_VALUES = 1 << 18  # copied at a time, within the last-level cache
 _ALL = 0, passes.PARTS
+# A copy of few columns may also take what their Hessians leave, at so many bytes a pair.
+_WITH_CURVATURE, _A_PAIR = 46 << 20, 32
 _NO_BASIS = np.empty((0, 0))
 
 
@@ -323,7 +325,9 @@ class MemorySource(Source):
     def columns(self, index: Array) -> "MemorySource | None":
         if not index.size:
             return self.with_values(np.empty((self.n_rows, 0)))
-        if not (matrix := self.matrix.columns(index, self.threads)):
+        n_params = index.size * (self.totals.size if self.totals.size > 2 else 1)
+        room = max(COPY_BYTES, _WITH_CURVATURE - _A_PAIR * n_params**2)
+        if not (matrix := self.matrix.columns(index, self.threads, room)):
             return None
         narrow = self.with_matrix(matrix)
         narrow._numbers = index

@@ -91,12 +91,12 @@ class Compressed(Matrix):
         indices, indptr = (each.astype(index, copy=False) for each in (part.indices, part.indptr))
         return Compressed(part.data, indices, indptr, self.shape[1])
 
-    def columns(self, index: Array, threads: int) -> Matrix | None:
+    def columns(self, index: Array, threads: int, regardless: int) -> Matrix | None:
         places, n_blocks = self.places(index).astype(np.int32), self.n_blocks(threads, self.work())
         indptr = np.zeros(self.shape[0] + 1, self._arrays[2].dtype)
         kernels.count_kept(n_blocks, self.view, places, indptr[1:])
         size = int(np.cumsum(indptr, out=indptr)[-1])
-        if not self.may_copy(size):
+        if not self.may_copy(size, regardless):
             return None
         data, indices = np.empty(size, self.dtype), np.empty(size, indptr.dtype)
         kernels.copy_kept(n_blocks, self.view, places, indptr, data, indices)
