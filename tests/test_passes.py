@@ -59,6 +59,20 @@ def test_value_gradient_and_hessian(kind, storage):
         )
 
 
+@pytest.mark.parametrize("storage", ["rows", "columns"])
+def test_every_height_of_block(storage):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(301, 77))
+    for n_classes in range(3, 15):
+        y = (np.arange(len(X)) % n_classes).astype(np.int32)
+        source = MemorySource(as_matrix(STORAGE[storage](X)), y, np.bincount(y) * 1.0)
+        coef, intercept = random.normal(size=(77, n_classes)) / 9, np.zeros(n_classes)
+        value, gradient, _ = source.evaluate(Softmax(n_classes), coef, intercept)
+        losses, by_score, _ = Problem(X, y, "softmax").losses(X @ coef, intercept)
+        assert_allclose(value, losses.sum(), rtol=1e-13)
+        assert_allclose(gradient, X.T @ by_score, rtol=1e-10, atol=1e-12)
+
+
 def test_softmax_is_accurate_where_it_is_nearly_certain():
     y = np.arange(3, dtype=np.int32)
     source = MemorySource(as_matrix(np.eye(3)), y, np.ones(3))

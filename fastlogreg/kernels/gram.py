@@ -57,10 +57,10 @@ def _add_tile(
                 turned[i, j] = 0.0
         combine(tile[:, : width + 1], basis[:, :], turned[:, : width + 1], here, 0)
         tile = turned
-    for start in range(0, width + 1, PANEL):  # the upper triangle, a panel at a time
+    for start in range(0, width + 1, PANEL):  # the lower triangle, a panel at a time
         stop = min(start + PANEL, (width + 2 * LANES) // (2 * LANES) * (2 * LANES))
-        height = (min(stop, width + 1) + 2) // 3 * 3
-        combine(tile[:, :height].T, tile[:, start:stop], gram[:height, start:stop], here, 0)
+        end = start + (width + 3 - start) // 3 * 3
+        combine(tile[:, start:end].T, tile[:, start:stop], gram[start:end, start:stop], here, 0)
 
 
 @inner
@@ -92,7 +92,7 @@ def add_grams(
     columns: Array, places: Array, centre: Array, centred: Array, basis: Array, hollow: bool,
     rows: Array, roots: Array, tiles: Array, at: Array, grams: Array,
 ) -> None:  # fmt: skip
-    """Add Z' diag(weights[q]) Z to the upper triangle of grams[q, part], for rows from `origin`.
+    """Add Z' diag(weights[q]) Z to the lower triangle of grams[q, part], for rows from `origin`.
 
     Z is [X[:, columns] - centre, 1], times `basis` if there is one. If it is `hollow`, or mostly 0,
     a product may go to either triangle. Given `rarity`, row i is kept with a chance of
@@ -114,7 +114,7 @@ def add_grams(
 def _mirror(parts: Array, hollow: bool, out: Array) -> None:
     for q in range(out.shape[0]):
         for i in range(out.shape[1]):
-            for j in range(i, out.shape[1]):
+            for j in range(i + 1):
                 total = 0.0
                 for part in range(parts.shape[1]):
                     total += parts[q, part, i, j]

@@ -25,6 +25,7 @@ from fastlogreg.kernels.raw import prefetch_at
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
+_SOON = 2560  # bytes beyond the next lines: about what is read while memory answers
 _DOUBLE, _INDEX, _INT32 = ir.DoubleType(), cgutils.intp_t, ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
 
@@ -49,6 +50,9 @@ class _Block:
 
     def _array(self, kind: Any, value: Any) -> Any:
         return self.context.make_array(kind)(self.context, self.builder, value)
+
+    def height(self, operand: int) -> Any:
+        return self.builder.extract_value(self._array(*self.operands[operand]).shape, 0)
 
     def width(self, operand: int) -> Any:
         return self.builder.extract_value(self._array(*self.operands[operand]).shape, 1)
@@ -122,6 +126,13 @@ class _Block:
         for target in targets:
             prefetch_at(build, target)
 
+    def ask_again(self, pointers: list[Any]) -> None:
+        """Fetch what is about to follow these places in b: a busy core may drop a first request."""
+        build, strides = self.builder, self._array(*self.operands[1]).strides
+        ahead = self.plus(build.mul(build.extract_value(strides, 0), _INDEX(len(pointers))), _SOON)
+        for each in pointers:
+            prefetch_at(build, build.add(build.ptrtoint(each, _INDEX), ahead))
+
     def sums(self, rows: int, columns: int) -> list[list[Any]]:
         zero = _VECTOR(None)
         return [
@@ -167,14 +178,16 @@ def _emit_dots(block: _Block, rows: int) -> None:
             for starts in (a_rows, b_lines)
         )
         block.multiply_add(sums, lefts, rights)
-
-    whole = build.and_(length, _INDEX(-LANES))
-    with cgutils.for_range_slice(build, _INDEX(0), whole, _INDEX(LANES)) as (element, _):
-        step(element, None)
         halfway = build.lshr(element, _INDEX(1))
         block.prefetch(
             [build.gep(line, [halfway]) for line in b_lines] if rows == 1 else [], LANES // 4
         )
+        if rows == 1 and LANES == 8 and not block.scattered:
+            block.ask_again([build.gep(line, [element]) for line in b_lines])
+
+    whole = build.and_(length, _INDEX(-LANES))
+    with cgutils.for_range_slice(build, _INDEX(0), whole, _INDEX(LANES)) as (element, _):
+        step(element, None)
     with build.if_then(build.icmp_signed("<", whole, length)):
         step(whole, block.mask(whole, length))
     totals = [block.across([build.load(each) for each in row]) for row in sums]
@@ -203,57 +216,57 @@ def _emit_combine(block: _Block, rows: int, vectors: int, ragged: bool) -> None:
             block.add_to(block.pointer(2, k, element), build.load(total), mask)
 
 
-def _block(emit: Callable[..., None], *shape: int) -> Any:
-    """An intrinsic that runs one block and returns the cursor."""
+def _blocks(emit: Callable[..., None], heights: tuple[int, ...], *shape: int) -> Any:
+    """An intrinsic that runs down c from row k in blocks of these heights, giving the cursor."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block = _Block(context, builder, signature, arguments)
-        emit(block, *shape)
+        n_rows, start = block.height(2), block.k
+        for height in heights:
+            stop = builder.sub(n_rows, builder.urem(builder.sub(n_rows, start), _INDEX(height)))
+            with cgutils.for_range_slice(builder, start, stop, _INDEX(height)) as (block.k, _):
+                emit(block, height, *shape)
+            start = stop
         return builder.load(block.cursor)
 
-    def block(
+    def blocks(
         typing: Any, a: Any, b: Any, c: Any, k: Any, first: Any, cursor: Any, pace: Any
     ) -> Any:
         return types.intp(a, b, c, *[types.intp] * 4), build
 
-    return intrinsic(block)
+    return intrinsic(blocks)
 
 
 # Three rows by four vectors is twelve sums, which with their operands fill sixteen registers.
-_dots_3, _dots_1 = _block(_emit_dots, 3), _block(_emit_dots, 1)
-_combine_3, _combine_3_end = _block(_emit_combine, 3, 4, False), _block(_emit_combine, 3, 2, True)
-_combine_1, _combine_1_end = _block(_emit_combine, 1, 8, False), _block(_emit_combine, 1, 4, True)
+# AVX-512 has twice as many.
+TALLEST = 6 if LANES == 8 else 3
+_HEIGHTS = tuple(height for height in (6, 3, 2) if height <= TALLEST)
+_dots = _blocks(_emit_dots, (*_HEIGHTS, 1))
+_combine = _blocks(_emit_combine, _HEIGHTS, 4, False)
+_combine_end = _blocks(_emit_combine, _HEIGHTS, 2, True)
+_combine_one = _blocks(_emit_combine, (1,), 8, False)
+_combine_one_end = _blocks(_emit_combine, (1,), 4, True)
 
 
 @inner
 def dots(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b.T"""
-    n_rows, n_lines = c.shape
-    triples = n_rows - n_rows % 3
-    for line in range(0, n_lines, 4):
-        for k in range(0, triples, 3):
-            cursor = _dots_3(a, b, c, k, line, cursor, pace)
-        for k in range(triples, n_rows):
-            cursor = _dots_1(a, b, c, k, line, cursor, pace)
+    for line in range(0, c.shape[1], 4):
+        cursor = _dots(a, b, c, 0, line, cursor, pace)
 
 
 @inner
 def combine(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b"""
     n_rows, length = c.shape
-    triples = n_rows - n_rows % 3
-    element = 0
-    while triples and element < length:
-        whole = element + 4 * LANES <= length
-        for k in range(0, triples, 3):
-            if whole:
-                cursor = _combine_3(a, b, c, k, element, cursor, pace)
-            else:
-                cursor = _combine_3_end(a, b, c, k, element, cursor, pace)
-        element += 4 * LANES if whole else 2 * LANES
-    whole_length = length - length % (8 * LANES)
-    for k in range(triples, n_rows):
-        for element in range(0, whole_length, 8 * LANES):
-            cursor = _combine_1(a, b, c, k, element, cursor, pace)
-        for element in range(whole_length, length, 4 * LANES):
-            cursor = _combine_1_end(a, b, c, k, element, cursor, pace)
+    whole = length - length % (4 * LANES)
+    for element in range(0, whole if n_rows > 1 else 0, 4 * LANES):
+        cursor = _combine(a, b, c, 0, element, cursor, pace)
+    for element in range(whole, length if n_rows > 1 else 0, 2 * LANES):
+        cursor = _combine_end(a, b, c, 0, element, cursor, pace)
+    if n_rows % 3 == 1:  # the row that is left over takes wider blocks
+        whole = length - length % (8 * LANES)
+        for element in range(0, whole, 8 * LANES):
+            cursor = _combine_one(a, b, c, n_rows - 1, element, cursor, pace)
+        for element in range(whole, length, 4 * LANES):
+            cursor = _combine_one_end(a, b, c, n_rows - 1, element, cursor, pace)

@@ -11,7 +11,7 @@ from numba.np.arrayobj import populate_array
 
 def prefetch_at(builder: Any, address: Any) -> None:
     """Emit a hint to start reading an address into the cache. A bad address does no harm."""
-    flags = [ir.IntType(32)(flag) for flag in (0, 2, 1)]  # to read; second level; data
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read; first level; data
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(flag.type for flag in flags)])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), *flags])

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogreg.kernels.jit import Array, by_type, inline, signed, summing
-from fastlogreg.kernels.products import Lines, combine, dots
+from fastlogreg.kernels.products import TALLEST, Lines, combine, dots
 from fastlogreg.kernels.raw import array_at, prefetch
 
 _LEAD = 256  # sparse entries are fetched this many ahead
-_AHEAD = 4096  # and dense bytes, where no product does it
+_AHEAD = 4096  # and dense bytes
 _u = np.uintp
 
 
@@ -113,7 +113,7 @@ def _distance(row: Array, centre: Array, scale: Array) -> float:
 @inline
 def _pace(values: Array, n_scores: int) -> int:
     """The bytes a step at which one product fetches two fifths of a tile."""
-    rounds = n_scores // 3 + n_scores % 3  # how often it reads each value
+    rounds = n_scores // TALLEST + (n_scores % TALLEST + 2) // 3  # how often it reads each value
     return 13 * values.itemsize // (2 * rounds) + 1
 
 
@@ -132,7 +132,7 @@ class RowMajor(NamedTuple):
 
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
         row = stop + (stop - start) * fifths // 5
-        return signed(X.values.ctypes.data) + row * X.values.strides[0]
+        return signed(X.values.ctypes.data) + row * X.values.strides[0] + _AHEAD
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for i in range(rows.size):
@@ -240,9 +240,15 @@ class ColumnMajor(NamedTuple):
 
 
 @inline
+def _span(X: Any, i: int) -> tuple[Any, Any]:
+    """Where a sparse row's entries start and stop."""
+    return _u(X.indptr[_u(i)]), _u(X.indptr[_u(i + 1)])
+
+
+@inline
 def sparse_dot(X: Any, i: int, vector: Array, lead: int) -> float:
     """Row i times a column vector, while fetching the entries that are `lead` further on."""
-    entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
+    entry, stop = _span(X, i)
     flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
     a = b = c = d = 0.0  # four sums hide each other's latency; gather instructions would be slower
     while entry + _u(3) < stop:
@@ -253,24 +259,24 @@ def sparse_dot(X: Any, i: int, vector: Array, lead: int) -> float:
         prefetch(signed(X.data.ctypes.data) + (signed(entry) + lead) * X.data.itemsize)
         prefetch(signed(X.indices.ctypes.data) + (signed(entry) + lead) * X.indices.itemsize)
         entry += _u(4)
-    while entry < stop:
-        a += X.data[entry] * flat[X.indices[entry]]
-        entry += _u(1)
+    for step in range(_u(3)):  # a fixed count, or the compiler would prepare for a long loop
+        if entry + step < stop:
+            a += X.data[entry + step] * flat[X.indices[entry + step]]
     return (a + b) + (c + d)
 
 
 @inline
 def add_row(X: Any, i: int, amount: float, vector: Array) -> None:
     """Add a multiple of row i to a column vector."""
-    entry, stop = _u(X.indptr[i]), _u(X.indptr[i + 1])
+    entry, stop = _span(X, i)
     flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
     while entry + _u(3) < stop:
         for step in range(_u(4)):
             flat[X.indices[entry + step]] += amount * X.data[entry + step]
         entry += _u(4)
-    while entry < stop:
-        flat[X.indices[entry]] += amount * X.data[entry]
-        entry += _u(1)
+    for step in range(_u(3)):
+        if entry + step < stop:
+            flat[X.indices[entry + step]] += amount * X.data[entry + step]
 
 
 class Compressed(NamedTuple):
@@ -287,12 +293,12 @@ class Compressed(NamedTuple):
         n_scores = _u(coef.shape[1])
         if n_scores == 1:
             for i in range(start, stop):
-                scores[0, i - start] += sparse_dot(X, i, coef, _LEAD)
+                scores[0, _u(i - start)] += sparse_dot(X, i, coef, _LEAD)
             return
         for i in range(start, stop):
             for k in range(n_scores):
                 spare[k] = 0.0
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+            for entry in range(*_span(X, i)):
                 value, j = X.data[entry], X.indices[entry]
                 for k in range(n_scores):
                     spare[k] += value * coef[j, k]
@@ -303,12 +309,12 @@ class Compressed(NamedTuple):
         n_scores = _u(into.shape[1])
         if n_scores == 1:
             for i in range(start, stop):
-                add_row(X, i, scores[0, i - start], into)
+                add_row(X, i, scores[0, _u(i - start)], into)
             return
         for i in range(start, stop):
             for k in range(n_scores):
                 spare[k] = scores[k, i - start]
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+            for entry in range(*_span(X, i)):
                 value, j = X.data[entry], X.indices[entry]
                 for k in range(n_scores):
                     into[j, k] += value * spare[k]
@@ -317,13 +323,13 @@ class Compressed(NamedTuple):
         for i in range(rows.size):
             for j in range(_u(columns.size)):
                 out[i, j] = 0.0
-            for entry in range(_u(X.indptr[rows[i]]), _u(X.indptr[rows[i] + 1])):
+            for entry in range(*_span(X, rows[i])):
                 place = places[X.indices[entry]]
                 if place >= 0:
                     out[i, place] += X.data[entry]
 
     def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
-        count, entries = _u(0), range(_u(X.indptr[i]), _u(X.indptr[i + 1]))
+        count, entries = _u(0), range(*_span(X, i))
         for entry in entries:
             place = frame.places[X.indices[entry]]
             if place >= 0:
@@ -342,7 +348,7 @@ class Compressed(NamedTuple):
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
         for i in range(start, stop):
             weight = weights[i - start]
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+            for entry in range(*_span(X, i)):
                 j = X.indices[entry]
                 into[0, j], into[1, j], into[2, j] = _tallied(
                     into[0, j], into[1, j], into[2, j], X.data[entry] - centre[j], weight
@@ -352,7 +358,7 @@ class Compressed(NamedTuple):
     def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
         for i in range(start, stop):
             total = 0.0
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+            for entry in range(*_span(X, i)):
                 value, j = X.data[entry], X.indices[entry]
                 total += scale[j] * value * (value - 2.0 * centre[j])
             into[i - start] += total

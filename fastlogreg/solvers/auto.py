@@ -19,7 +19,9 @@ from fastlogreg.solvers.small import solve_short, solve_small
 from fastlogreg.solvers.working_sets import working_sets
 from fastlogreg.sources import MemorySource
 
-_SAMPLE_GAP = 0.1  # of a sample's own statistical error: solving it further gains nothing
+# Of a sample's own statistical error: solving it further gains nothing. It is solved more closely
+# if it has rare columns, which converge last, or if the first pass is to build on its optimum.
+_SAMPLE_GAP, _CLOSER = 1.0, 0.1
 _SAMPLE_STEPS = 40
 _THIN = 20  # rows a parameter: a sample of no more is easily overfitted
 _WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
@@ -82,7 +84,8 @@ def _sample_start(objective: Objective, null: Array, goal: Goal) -> Point:
         risk = min(_THIN * objective.size / sample.n_rows, 1.0)
         ridge, l1 = objective.penalty
         small = objective.on_rows(sample, Penalty(ridge * boost**risk, l1 * boost**0.5))
-        rough = _SAMPLE_GAP * objective.source.n_features / sample.n_rows
+        share = _CLOSER if objective.survey.rarity or objective.survey.ample else _SAMPLE_GAP
+        rough = share * objective.source.n_features / sample.n_rows
         params = minimise(small, DEFAULT_TOL, _SAMPLE_STEPS, rough=rough).params
         point = start_in_parts(objective, small, params, goal) if objective.survey.ample else None
         # A start that is far worse than its sample thought has met rows of another kind.

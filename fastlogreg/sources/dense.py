@@ -9,6 +9,7 @@ from fastlogreg.kernels.jit import Array, frozen
 from fastlogreg.sources.matrix import Matrix
 
 _TILE_BYTES = 13_000  # this tile and the next fit in the first-level cache
+_LONG_TILE_BYTES = 104_000  # or in the second, which serves if each is read only once
 _SEARCH_VALUES = 1 << 20  # values examined at a time in the search for a NaN
 
 
@@ -32,8 +33,9 @@ class RowMajor(_Dense):
         self.shape, self.dtype, self.n_entries = values.shape, values.dtype, values.size
         self.view = storage.RowMajor(frozen(values))
 
-    def tile_rows(self, n_scores: int) -> int:
-        fitting = _TILE_BYTES // (self.dtype.itemsize * max(self.shape[1], 1)) // 8 * 8
+    def tile_rows(self, n_scores: int, twice: bool = True) -> int:
+        room = _TILE_BYTES if twice else _LONG_TILE_BYTES
+        fitting = room // (self.dtype.itemsize * max(self.shape[1], 1)) // 8 * 8
         return min(max(fitting, 8 if n_scores == 1 else 64), 256)
 
     def columns(self, index: Array, threads: int, regardless: int) -> Matrix | None:
@@ -61,7 +63,7 @@ class ColumnMajor(_Dense):
         """Addresses mean nothing in another process."""
         return ColumnMajor, ([np.ascontiguousarray(self._owners[j]) for j in self._index.tolist()],)
 
-    def tile_rows(self, n_scores: int) -> int:
+    def tile_rows(self, n_scores: int, twice: bool = True) -> int:
         return 512 if n_scores == 1 else 256
 
     def columns(self, index: Array, threads: int, regardless: int) -> Matrix:

@@ -28,8 +28,8 @@ class Matrix(ABC):
     names: Sequence[Any] | None = None  # column names, for error messages
 
     @abstractmethod
-    def tile_rows(self, n_scores: int) -> int:
-        """How many rows a pass takes at a time."""
+    def tile_rows(self, n_scores: int, twice: bool = True) -> int:
+        """How many rows a pass takes at a time, if it reads each tile `twice`, or only once."""
 
     @abstractmethod
     def take(self, rows: Array, threads: int) -> "Matrix":
@@ -74,8 +74,9 @@ class Matrix(ABC):
         step = max(1, min(int(n_rows * _CALL_WORK / max(work, 1)), longest or n_rows))
         return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
-    def scratch(self, n_blocks: int, n_scores: int) -> Array:
-        tile = max(min(self.tile_rows(n_scores), self.shape[0]), n_scores if self.sparse else 1)
+    def scratch(self, n_blocks: int, n_scores: int, twice: bool = True) -> Array:
+        tile = min(self.tile_rows(n_scores, twice), self.shape[0])
+        tile = max(tile, n_scores if self.sparse else 1)
         return np.empty((n_blocks, n_scores + WORK_ROWS, tile))
 
     def places(self, columns: Array) -> Array:
@@ -105,7 +106,7 @@ class Matrix(ABC):
         n_scores = intercept.size
         work = self.work(n_scores)
         n_blocks = self.n_blocks(threads, work)
-        scratch, laid_out = self.scratch(n_blocks, n_scores), frozen(self.for_kernel(coef))
+        scratch, laid_out = self.scratch(n_blocks, n_scores, False), frozen(self.for_kernel(coef))
         first, last = rows or (0, self.shape[0])
         out = np.empty((2 if link == BOTH else n_scores, last - first))
         for start, stop in [(first, last)] if rows or work < _CALL_WORK else self.slabs(work):

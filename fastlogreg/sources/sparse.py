@@ -82,7 +82,7 @@ class Compressed(Matrix):
             X.shape[1],
         )
 
-    def tile_rows(self, n_scores: int) -> int:
+    def tile_rows(self, n_scores: int, twice: bool = True) -> int:
         return 64
 
     def take(self, rows: Array, threads: int) -> Matrix:
