@@ -135,6 +135,17 @@ def aligned(shape: tuple[int, ...]) -> Array:
     return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
+def fenced(n_blocks: int, *shape: int, dtype: Any = np.float64) -> Array:
+    """Unset room for each block, with a margin at either end.
+
+    Whatever the allocator puts beside memory that one thread keeps writing is slow for the others.
+    """
+    if n_blocks == 1:
+        return np.empty((1, *shape), dtype)
+    margin = 1 + 63 // math.prod(shape)
+    return np.empty((n_blocks + 2 * margin, *shape), dtype)[margin:-margin]
+
+
 # Stands for row weights or offsets that were not given.
 ABSENT = np.empty(0)
 ABSENT.setflags(write=False)

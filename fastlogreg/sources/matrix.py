@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogreg.kernels import passes, sampling
-from fastlogreg.kernels.jit import ABSENT, Array, frozen
+from fastlogreg.kernels.jit import ABSENT, Array, fenced, frozen
 from fastlogreg.kernels.losses import BOTH, WORK_ROWS
 
 _THREAD_WORK = 150_000  # multiply-adds that repay waking a thread
@@ -77,7 +77,7 @@ class Matrix(ABC):
     def scratch(self, n_blocks: int, n_scores: int, twice: bool = True) -> Array:
         tile = min(self.tile_rows(n_scores, twice), self.shape[0])
         tile = max(tile, n_scores if self.sparse else 1)
-        return np.empty((n_blocks, n_scores + WORK_ROWS, tile))
+        return fenced(n_blocks, n_scores + WORK_ROWS, tile)
 
     def places(self, columns: Array) -> Array:
         """For each column, its place among `columns`, or -1. Dense storage has no use for it."""

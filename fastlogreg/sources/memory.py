@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastlogreg.kernels import gram, passes, sampling
-from fastlogreg.kernels.jit import ABSENT, Array, aligned, frozen
+from fastlogreg.kernels.jit import ABSENT, Array, aligned, fenced, frozen
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss, Rivals
 from fastlogreg.sources.base import PROBE_ROWS, Frame, Moments, Rarity, Source, Tally
@@ -212,10 +212,10 @@ class MemorySource(Source):
         grams = np.zeros((n_grams, n_parts, padded, padded))
         tile = min(max(_GRAM_TILE_VALUES // padded, 48), 128, self.n_rows + 1)
         buffers = (
-            np.empty((n_blocks, tile), np.intp),
-            np.empty((n_blocks, tile)),
+            fenced(n_blocks, tile, dtype=np.intp),
+            fenced(n_blocks, tile),
             aligned((n_blocks, 1 + (frame.basis is not None), tile, padded + 8)),
-            np.empty((n_blocks, width + 32), np.uint32),
+            fenced(n_blocks, width + 32, dtype=np.uint32),
         )
         basis = _NO_BASIS if frame.basis is None else np.ascontiguousarray(frame.basis)
         places, rates = matrix.places(frame.columns), np.zeros((n_grams, 2))
