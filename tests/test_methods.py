@@ -73,13 +73,15 @@ def test_text_is_solved_in_the_dual(without_descent, kind, extra):
     assert value - least <= problem.allowed(least)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_the_dual_bounds_the_gap_at_every_epoch(threads):
+@pytest.mark.parametrize(("sparse", "threads"), [(True, 1), (True, 2), (False, 2)])
+def test_the_dual_bounds_the_gap_at_every_epoch(sparse, threads):
     X, y = Synthetic(3_000, 600, text=True)()
+    dense = X.toarray() + (0 if sparse else 3)
+    X = X if sparse else dense
     offset = np.random.default_rng(0).normal(size=len(y))
     source = training_data(X, y, offset=offset, n_jobs=threads).source
     objective = auto.Objective(source, Loss(2), auto.Penalty.of(1, 0, np.ones(600)))
-    least = minimum(Problem(X.toarray(), y, offset=offset))
+    least = minimum(Problem(dense, y, offset=offset))
     ascent = dual._Ascent(objective, source, 1.0)
     for _ in range(15):
         ascent.epoch()

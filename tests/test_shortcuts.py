@@ -184,3 +184,23 @@ def test_intercepts_keep_their_digits_where_far_columns_cancel():
     uncentre(centre, coef, np.array([0.25, -3.0]), out)
     pulls = [sum(Fraction(a) * Fraction(b) for a, b in zip(centre, c, strict=True)) for c in coef.T]
     assert_allclose(out, [float(Fraction(0.25) - pulls[0]), float(-3 - pulls[1])], rtol=1e-14)
+
+
+@pytest.mark.parametrize("extra", [None, "weights", "offset", "no intercept"])
+@pytest.mark.parametrize("unit_rows", [False, True])
+def test_long_dense_rows_are_solved_in_the_dual(spy, unit_rows, extra):
+    X, y = Synthetic(*((300, 220) if unit_rows else (170, 450)), correlation=0.5)()
+    X = X / np.linalg.norm(X, axis=1, keepdims=True) if unit_rows else X
+    found = spy(auto, "solve_dual")
+    assert_optimal(np.asfortranarray(X + 5 * (extra != "no intercept")), y, extra)
+    assert isinstance(found[-1], auto.Result)
+
+
+def test_the_dual_gives_up_on_an_outlier_and_hides_no_nan(spy):
+    X, y = Synthetic(170, 450, correlation=0.5)()
+    X[0, 3], found = 1e7, spy(auto, "solve_dual")
+    assert_optimal(X, y)
+    assert isinstance(found[0], auto.Point)
+    X[0, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 0, column 3"):
+        LogisticRegression().fit(X, y)

@@ -1,4 +1,4 @@
-"""Coordinate ascent on the dual of an L2 fit to sparse rows.
+"""Coordinate ascent on the dual of an L2 fit.
 
 Each row has its own estimate of its residuals, and the coefficients are -C X'(weight * residuals).
 A step moves one row's estimate towards what the coefficients give, and them to match.
@@ -11,9 +11,15 @@ from numba import prange
 
 from fastlogreg.kernels.elementary import exp_nonpositive, logistic
 from fastlogreg.kernels.jit import Array, inline, inner, parallel_kernel, share, signed
-from fastlogreg.kernels.lasso import dot
 from fastlogreg.kernels.raw import array_at, prefetch
-from fastlogreg.kernels.storage import add_gradient, add_row, add_scores, sparse_dot
+from fastlogreg.kernels.storage import (
+    add_gradient,
+    add_row,
+    add_scores,
+    lead_to,
+    row_dot,
+    squared_length,
+)
 
 # The rows of a block's state, each of one value a class. The last starts with the gain.
 INTERCEPT, _SCORE, _SPARE, _BOUND, NOTES = range(5)
@@ -53,12 +59,11 @@ def _ascend_row(
     for k in range(_u(n_scores)):
         scores[k] = intercept[k] + offset
     if n_scores == 1:
-        scores[0] += sparse_dot(X, i, coef, lead)
+        scores[0] += row_dot(X, i, coef, lead)
     else:
         add_scores(X, i, i + 1, coef, column, state[_SPARE])
     if dual[_u(n_scores)] == 0:
-        values = X.data[signed(X.indptr[i]) : signed(X.indptr[i + 1])]
-        dual[_u(n_scores)] = dot(values, values)
+        dual[_u(n_scores)] = squared_length(X, i)
     reach, most, gain = rate * (dual[_u(n_scores)] + bias), 0.0, 0.0
     _to_probabilities(scores, coupled and n_scores > 1)
     for k in range(n_scores):  # the most curvature between the old probability and the new
@@ -90,10 +95,9 @@ def _ascend_runs(
     for _ in range(count):
         first, run = run * length, _following(run, stride, n_runs)
         later = _following(run, stride, n_runs) * length
-        prefetch(signed(X.indptr.ctypes.data) + later * X.indptr.itemsize)
         prefetch(signed(labels.ctypes.data) + later * labels.itemsize)
         prefetch(signed(duals.ctypes.data) + later * duals.strides[0])
-        lead = signed(X.indptr[run * length]) - signed(X.indptr[first])
+        lead = lead_to(X, first, run * length, later)
         for i in range(first, min(first + length, labels.size)):
             weight = weights[_u(i)] if weights.size else 1.0
             row = (

@@ -1,4 +1,4 @@
-"""exp and log1p as straight-line code. Calls to the C library's would keep a loop scalar."""
+"""Arithmetic that vectorises: exp and log1p, which the C library keeps scalar, and plain sums."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from fastlogreg.kernels.jit import Array, inline, summing
+from fastlogreg.kernels.jit import Array, inline, inner, summing
 
 _LOG2_E = 1 / math.log(2)
 _LN2 = math.log(2)
@@ -99,6 +99,20 @@ def softplus_and_slope(z: float, small: float) -> tuple[float, float]:
     inverse = 1.0 / ((1.0 + small) * (2.0 + small))
     softplus = (z if z > 0 else 0.0) + twice_atanh(small * (1.0 + small) * inverse)
     return softplus, (1.0 if z >= 0 else small) * (2.0 + small) * inverse
+
+
+@summing
+def dot(left: Array, right: Array) -> float:
+    total = 0.0
+    for i in range(np.uintp(left.size)):
+        total += left[i] * right[i]
+    return total
+
+
+@inner
+def add_multiple(target: Array, amount: float, source: Array) -> None:
+    for i in range(np.uintp(target.size)):
+        target[i] += amount * source[i]
 
 
 @summing

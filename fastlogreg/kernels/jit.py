@@ -44,7 +44,7 @@ def summing(function: F) -> F:
     return cast(F, numba.njit(**{**_INNER, "fastmath": {"contract", "reassoc"}})(function))
 
 
-def by_type(stub: F) -> F:
+def by_type(stub: F, **options: Any) -> F:
     """Make `stub(first, ...)` call the method of that name on the NamedTuple `first`.
 
     The choice is made at compile time. Unlike passing a function, it leaves the kernel cacheable.
@@ -54,8 +54,13 @@ def by_type(stub: F) -> F:
     def choose(first: Any, *rest: Any) -> Any:
         return getattr(first.instance_class, stub.__name__)
 
-    overload(stub, jit_options=_INNER, strict=False)(choose)
+    overload(stub, jit_options=_INNER | options, strict=False)(choose)
     return stub
+
+
+def inline_by_type(stub: F) -> F:
+    """As `by_type`, for work so short that a call would be felt."""
+    return by_type(stub, forceinline=True)
 
 
 def _compile(function: Any, parallel: bool) -> Any:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from fastlogreg.kernels.jit import Array, inner, kernel, signed, summing
+from fastlogreg.kernels.elementary import add_multiple, dot
+from fastlogreg.kernels.jit import Array, inner, kernel, signed
 from fastlogreg.kernels.products import combine
 
 LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
@@ -38,26 +39,12 @@ def sweep(
     return False
 
 
-@summing
-def dot(left: Array, right: Array) -> float:
-    total = 0.0
-    for i in range(_u(left.size)):
-        total += left[i] * right[i]
-    return total
-
-
-@inner
-def _add_multiple(target: Array, amount: float, source: Array) -> None:
-    for i in range(_u(target.size)):
-        target[i] += amount * source[i]
-
-
 @inner
 def _solve_transposed(factor: Array, vector: Array) -> None:
     size = vector.size
     for i in range(size):
         vector[i] /= factor[i, i]
-        _add_multiple(vector[i + 1 :], -vector[i], factor[i, i + 1 : size])
+        add_multiple(vector[i + 1 :], -vector[i], factor[i, i + 1 : size])
 
 
 @inner
@@ -120,7 +107,7 @@ def pivot(
         for i in range(size):
             change = -point[order[i]] if i == blocking else length * move[i]
             point[order[i]] += change
-            _add_multiple(slope, change, hessian[order[i]])
+            add_multiple(slope, change, hessian[order[i]])
         if blocking >= 0:
             # One that leaves as soon as it enters was let in by rounding: a kept sign bars it.
             signs[order[blocking]] *= order[blocking] == added and length == 0

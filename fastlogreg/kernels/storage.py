@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogreg.kernels.jit import Array, by_type, inline, signed, summing
+from fastlogreg.kernels.elementary import add_multiple, dot
+from fastlogreg.kernels.jit import Array, by_type, inline, inline_by_type, signed, summing
 from fastlogreg.kernels.products import TALLEST, Lines, combine, dots
 from fastlogreg.kernels.raw import array_at, prefetch
 
@@ -76,6 +77,29 @@ def add_distances(X: Any, start: int, stop: int, centre: Array, scale: Array, in
     """into[i - start] += sum(scale * (X[i] - centre)**2). If sparse, less that of a zero row."""
 
 
+# Storage by rows also serves one row at a time.
+
+
+@inline_by_type
+def squared_length(X: Any, i: int) -> float:  # type: ignore[empty-body]
+    """The sum of the squares of the values that row i holds."""
+
+
+@inline_by_type
+def lead_to(X: Any, i: int, following: int, later: int) -> int:  # type: ignore[empty-body]
+    """How many values lie between row i and the `following` one. Row `later` is to come next."""
+
+
+@inline_by_type
+def row_dot(X: Any, i: int, vector: Array, lead: int) -> float:  # type: ignore[empty-body]
+    """Row i times a column vector. It may fetch the values that are `lead` further on."""
+
+
+@inline_by_type
+def add_row(X: Any, i: int, amount: float, vector: Array) -> None:
+    """Add a multiple of row i to a column vector."""
+
+
 @inline
 def _listed(count: Any, place: Any, value: float, at: Array, values: Array) -> Any:
     """Write it, and only then count it: a branch would miss."""
@@ -133,6 +157,19 @@ class RowMajor(NamedTuple):
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
         row = stop + (stop - start) * fifths // 5
         return signed(X.values.ctypes.data) + row * X.values.strides[0] + _AHEAD
+
+    def squared_length(X, i: int) -> float:
+        return dot(X.values[_u(i)], X.values[_u(i)])
+
+    def lead_to(X, i: int, following: int, later: int) -> int:
+        return 0  # the hardware follows a dense row well enough
+
+    def row_dot(X, i: int, vector: Array, lead: int) -> float:
+        return dot(X.values[_u(i)], array_at(signed(vector.ctypes.data), (vector.size,), vector))
+
+    def add_row(X, i: int, amount: float, vector: Array) -> None:
+        flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
+        add_multiple(flat, amount, X.values[_u(i)])
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for i in range(rows.size):
@@ -245,40 +282,6 @@ def _span(X: Any, i: int) -> tuple[Any, Any]:
     return _u(X.indptr[_u(i)]), _u(X.indptr[_u(i + 1)])
 
 
-@inline
-def sparse_dot(X: Any, i: int, vector: Array, lead: int) -> float:
-    """Row i times a column vector, while fetching the entries that are `lead` further on."""
-    entry, stop = _span(X, i)
-    flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
-    a = b = c = d = 0.0  # four sums hide each other's latency; gather instructions would be slower
-    while entry + _u(3) < stop:
-        a += X.data[entry] * flat[X.indices[entry]]
-        b += X.data[entry + _u(1)] * flat[X.indices[entry + _u(1)]]
-        c += X.data[entry + _u(2)] * flat[X.indices[entry + _u(2)]]
-        d += X.data[entry + _u(3)] * flat[X.indices[entry + _u(3)]]
-        prefetch(signed(X.data.ctypes.data) + (signed(entry) + lead) * X.data.itemsize)
-        prefetch(signed(X.indices.ctypes.data) + (signed(entry) + lead) * X.indices.itemsize)
-        entry += _u(4)
-    for step in range(_u(3)):  # a fixed count, or the compiler would prepare for a long loop
-        if entry + step < stop:
-            a += X.data[entry + step] * flat[X.indices[entry + step]]
-    return (a + b) + (c + d)
-
-
-@inline
-def add_row(X: Any, i: int, amount: float, vector: Array) -> None:
-    """Add a multiple of row i to a column vector."""
-    entry, stop = _span(X, i)
-    flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
-    while entry + _u(3) < stop:
-        for step in range(_u(4)):
-            flat[X.indices[entry + step]] += amount * X.data[entry + step]
-        entry += _u(4)
-    for step in range(_u(3)):
-        if entry + step < stop:
-            flat[X.indices[entry + step]] += amount * X.data[entry + step]
-
-
 class Compressed(NamedTuple):
     """CSR with unsigned indices, which may be unsorted or repeated."""
 
@@ -289,11 +292,47 @@ class Compressed(NamedTuple):
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
         return signed(X.data.ctypes.data) + signed(X.indptr[stop]) * X.data.itemsize
 
+    def squared_length(X, i: int) -> float:
+        values = X.data[signed(X.indptr[i]) : signed(X.indptr[i + 1])]
+        return dot(values, values)
+
+    def lead_to(X, i: int, following: int, later: int) -> int:
+        prefetch(signed(X.indptr.ctypes.data) + later * X.indptr.itemsize)
+        return signed(X.indptr[following]) - signed(X.indptr[i])
+
+    def row_dot(X, i: int, vector: Array, lead: int) -> float:
+        entry, stop = _span(X, i)
+        flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
+        a = b = c = d = 0.0  # four sums hide each other's latency; gathers would be slower
+        while entry + _u(3) < stop:
+            a += X.data[entry] * flat[X.indices[entry]]
+            b += X.data[entry + _u(1)] * flat[X.indices[entry + _u(1)]]
+            c += X.data[entry + _u(2)] * flat[X.indices[entry + _u(2)]]
+            d += X.data[entry + _u(3)] * flat[X.indices[entry + _u(3)]]
+            prefetch(signed(X.data.ctypes.data) + (signed(entry) + lead) * X.data.itemsize)
+            prefetch(signed(X.indices.ctypes.data) + (signed(entry) + lead) * X.indices.itemsize)
+            entry += _u(4)
+        for step in range(_u(3)):  # a fixed count, or the compiler would prepare for a long loop
+            if entry + step < stop:
+                a += X.data[entry + step] * flat[X.indices[entry + step]]
+        return (a + b) + (c + d)
+
+    def add_row(X, i: int, amount: float, vector: Array) -> None:
+        entry, stop = _span(X, i)
+        flat = array_at(signed(vector.ctypes.data), (vector.size,), vector)
+        while entry + _u(3) < stop:
+            for step in range(_u(4)):
+                flat[X.indices[entry + step]] += amount * X.data[entry + step]
+            entry += _u(4)
+        for step in range(_u(3)):
+            if entry + step < stop:
+                flat[X.indices[entry + step]] += amount * X.data[entry + step]
+
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
         n_scores = _u(coef.shape[1])
         if n_scores == 1:
             for i in range(start, stop):
-                scores[0, _u(i - start)] += sparse_dot(X, i, coef, _LEAD)
+                scores[0, _u(i - start)] += row_dot(X, i, coef, _LEAD)
             return
         for i in range(start, stop):
             for k in range(n_scores):

@@ -11,7 +11,6 @@ from fastlogreg.objective import Objective, Penalty, Point, evaluate_each
 from fastlogreg.solvers.driver import descend, descend_together
 from fastlogreg.solvers.dual import solve_dual
 from fastlogreg.solvers.in_parts import start_in_parts
-from fastlogreg.solvers.lbfgs import ridge_bound
 from fastlogreg.solvers.outliers import past_outliers
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
 from fastlogreg.solvers.row_space import in_row_space
@@ -26,7 +25,6 @@ _SAMPLE_STEPS = 40
 _THIN = 20  # rows a parameter: a sample of no more is easily overfitted
 _WEIGHT_STEP = 100  # the largest weights come in by this factor at a time
 _FEW_ROWS = 2  # a parameter: so few heavy rows can be fitted perfectly
-_CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
 _SHARED_STEPS = 300  # of one-vs-rest, which seldom needs a third as many
 _WIDE = 300  # from this many columns, an L1 fit sets the idle ones aside
 _POOR = 1.001  # times F with the intercepts alone: a start that is worse is given up
@@ -115,6 +113,14 @@ def _one_vs_rest(objective: Objective, point: Point, goal: Goal) -> Result:
     return Result(point.params, [*result.history, point.value], done, gap)
 
 
+def _balanced(start: Array, n_classes: int) -> Array:
+    """A softmax start whose classes sum to 0: steps never change those sums."""
+    by_class = start.reshape(-1, n_classes)
+    shifts = by_class.mean(axis=1, keepdims=True)
+    uneven = (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any()
+    return (by_class - shifts).ravel() if uneven else start
+
+
 def minimise(
     objective: Objective,
     tol: float,
@@ -128,6 +134,10 @@ def minimise(
     goal = Goal(tol, max_iter, null_value, rough, watch)
     if not objective.size:
         return Result(null, [null_value], True, 0.0)
+    if start is not None and objective.loss.couples_classes and not objective.has_l1:
+        start = _balanced(start, objective.loss.n_scores)
+    if isinstance(found := solve_dual(objective, goal, start), Result):
+        return found
     if reduced := in_row_space(objective):
         result = minimise(reduced[0], tol, max_iter, rough=rough, watch=watch)
         point = objective.evaluate(reduced[1](result.params))
@@ -135,11 +145,6 @@ def minimise(
         if point.value - result.history[-1] <= slack or not result.converged:
             return replace(result, params=point.params)
         start = point.params
-    if start is not None and objective.loss.couples_classes and not objective.has_l1:
-        by_class = start.reshape(-1, objective.loss.n_scores)
-        shifts = by_class.mean(axis=1, keepdims=True)  # steps never change these
-        if (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any():
-            start = (by_class - shifts).ravel()
     if small := solve_small(objective, null if start is None else start, goal):
         return small
     wide = _is_wide(objective)
@@ -149,14 +154,7 @@ def minimise(
         left = replace(goal, max_iter=max_iter - short.n_iter)
         rest = working_sets(objective, objective.evaluate(short.params), left)
         return replace(rest, history=short.history + rest.history[1:])
-    warm = None if start is None else objective.evaluate(start)
-    close = warm and ridge_bound(objective, warm) < _CLOSE * goal.allowed(warm.value)
-    if not close and (found := solve_dual(objective, goal)):
-        warm, gap = found
-        if gap <= goal.allowed(warm.value):
-            if watch:
-                watch(warm.value)
-            return Result(warm.params, [null_value, warm.value], True, gap)
+    warm = found or (None if start is None else objective.evaluate(start))
     point = warm if warm and warm.value <= null_value else _sample_start(objective, null, goal)
     if wide:
         return past_outliers(working_sets, objective, point, goal)

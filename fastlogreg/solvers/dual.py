@@ -1,7 +1,8 @@
-"""Many short sparse rows under L2, as in TF-IDF text: solve the dual, a row at a time.
+"""L2 fits that are solved in the dual, a row at a time: TF-IDF text, and a few long dense rows.
 
-An epoch costs about a pass, and gains as much as three or four steps of L-BFGS. The dual's value
-is also a floor under F, which proves when to stop.
+On text an epoch costs about a pass, and gains as much as three or four steps of L-BFGS. On dense
+rows it gains as much as one, and spares that step's Python. The dual's value is also a floor under
+F, which proves when to stop.
 """
 
 import math
@@ -10,30 +11,49 @@ import numpy as np
 from scipy.special import entr
 
 from fastlogreg.kernels import dual
-from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.jit import Array, aligned
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.result import Goal
+from fastlogreg.solvers.lbfgs import ridge_bound
+from fastlogreg.solvers.result import Goal, Result
 from fastlogreg.sources import MemorySource
+from fastlogreg.sources.dense import RowMajor
 
 _FEWEST_COLUMNS = 500  # with fewer, a Hessian is cheap and does better
 _MOST_REACH = 20  # C * weight * a row's squared length: the epochs needed grow in step with it
-_BIAS = 0.03  # of that length: more would jolt the intercepts, and less would hold them back
+_CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
+# The intercepts' share of that length: more would jolt them, and less would hold them back. Within
+# these limits it is enough to make C times the total weight times their squared value this much.
+_BIAS, _MOST_BIAS, _GRIP = 0.03, 0.3, 80
 # Neighbouring rows are read in runs, as each jump costs as much as a short row. Long runs would
 # keep too much of one order, which slows the ascent.
 _RUN_VALUES, _LONGEST_RUN = 270, 8
-_SLOW = 0.75  # an epoch that gains this share of the last one's gain does no better than L-BFGS
-_MOST_EPOCHS = 60
+# An epoch that gains this share of the last one's gain does no better than L-BFGS.
+_SLOW, _SLOW_DENSE = 0.75, 0.88
+_MOST_EPOCHS, _MOST_DENSE_EPOCHS = 60, 120
+# Dense rows are copied. Fewer of them are quicker solved in their span, and shorter ones by Newton.
+_DENSE_VALUES, _FEWEST_ROWS, _SHORTEST_ROW = 1_000_000, 160, 200
+_LONG = 1.5  # columns a row: such rows are so nearly independent that they may reach much further,
+_LONG_REACH = 1e5  # but not so far that a residual is lost beside its label
 
 
 class _Ascent:
     def __init__(self, objective: Objective, source: MemorySource, length: float) -> None:
         self.objective, self.source, n_scores = objective, source, objective.loss.n_scores
-        self.C, self.bias = 1 / objective.penalty.ridge[0], _BIAS * length * objective.fit_intercept
+        self.C = 1 / objective.penalty.ridge[0]
+        bias = min(max(_BIAS * length, _GRIP / (self.C * source.weight)), _MOST_BIAS * length)
+        self.bias = bias * objective.fit_intercept
         self.work = source.matrix.work(n_scores)
-        n_blocks = source.n_sums(self.work, objective.n_coef)
+        if source.sparse:
+            self.rows, self.origin = source.matrix, -objective.centre
+            n_blocks = source.n_sums(self.work, objective.n_coef)
+        else:  # what rows share slows the ascent, and so does sharing them among threads
+            values = source.matrix.dense(np.arange(source.n_rows))
+            mean = self._total(values) / source.weight * objective.fit_intercept
+            values -= mean
+            self.rows, self.origin, n_blocks = RowMajor(values), mean - objective.centre, 1
         self.duals = np.zeros((source.n_rows, n_scores + 1))
-        self.coefs = np.zeros((n_blocks, source.n_features, n_scores))
+        self.coefs = aligned((n_blocks, source.n_features, n_scores))
         self.states = np.zeros((n_blocks, dual.NOTES + 1, n_scores + 16))
         self.intercept, self.slopes = objective.unpack(objective.null[0])[1], np.zeros(n_scores)
         self.run = min(1 + _RUN_VALUES * source.n_rows // source.n_entries, _LONGEST_RUN)
@@ -52,7 +72,7 @@ class _Ascent:
         states[:, dual.NOTES, 0] = 0
         for start, stop in source.matrix.slabs(self.work):
             dual.ascend(
-                len(states), source.matrix.view, int(loss.n_scores == 1), loss.couples_classes,
+                len(states), self.rows.view, int(loss.n_scores == 1), loss.couples_classes,
                 source.labels, source.weights, source.offset, self.C, self.bias, self.run, origin,
                 stride, -(-start // self.run), -(-stop // self.run), self.duals, self.coefs, states,
             )  # fmt: skip
@@ -72,7 +92,8 @@ class _Ascent:
     def checked(self) -> tuple[Point, float]:
         """The point that has been reached, and a bound on its gap."""
         objective, source, coef = self.objective, self.source, self.coefs[0]
-        point = objective.evaluate(objective.pack(coef, self.intercept))
+        centred = (self.intercept - self.origin @ coef)[: objective.size - objective.n_coef]
+        point = objective.evaluate(np.concatenate([coef.ravel(), centred]))
         duals, lengths = self.duals[:, :-1], self.duals[:, -1]
         sizes = np.minimum(np.abs(duals), 1.0)
         rests = 1 - sizes
@@ -91,34 +112,61 @@ class _Ascent:
         return point, (math.sqrt(doubt) + math.sqrt(doubt + gap)) ** 2
 
 
-def solve_dual(objective: Objective, goal: Goal) -> tuple[Point, float] | None:
-    """A point and a bound on its gap; None if the problem is not of the kind that this suits."""
+def _most_reach(objective: Objective, source: MemorySource) -> float:
+    """Up to what reach the ascent pays; 0 if it never does on data of this shape."""
+    n_scores, (n_rows, width) = objective.loss.n_scores, source.matrix.shape
+    if source.sparse:
+        room = source.matrix.may_copy(3 * n_rows * (n_scores - 1))
+        return _MOST_REACH if room and width >= _FEWEST_COLUMNS else 0
+    sized = n_rows >= _FEWEST_ROWS and width >= _SHORTEST_ROW and source.n_entries <= _DENSE_VALUES
+    if n_scores > 1 or not sized or objective.far:
+        return 0
+    return _LONG_REACH if width >= _LONG * n_rows else _MOST_REACH
+
+
+def solve_dual(objective: Objective, goal: Goal, start: Array | None) -> Result | Point | None:
+    """The optimum; or a point short of it; or None if the problem is not of a kind that suits."""
     source, ridge = objective.source, objective.penalty.ridge
     if not (
         isinstance(source, MemorySource)
-        and source.sparse
-        and source.n_features >= _FEWEST_COLUMNS
+        and (most := _most_reach(objective, source))
         and goal.max_iter
         and not (objective.has_l1 or isinstance(objective.loss, Ordinal))
         and 0 < ridge.min() == ridge.max()
-        and source.matrix.may_copy(3 * source.n_rows * (objective.loss.n_scores - 1))
     ):
         return None
-    length = float((source.probe()[1] ** 2).sum(axis=1).mean())
-    if not 0 < length * source.weight / source.n_rows < _MOST_REACH * ridge[0]:
-        return None
-    ascent, last, doubt, best = _Ascent(objective, source, length), math.inf, 1.5, math.inf
-    allowed = goal.allowed(goal.null_value / 2)
+    probed = source.probe()[1] if source.sparse else source.probe()[1] - objective.centre
     with np.errstate(all="ignore"):
-        for epoch in range(_MOST_EPOCHS):
-            gain = ascent.epoch()
-            if not gain < (_SLOW * last if epoch > 2 else math.inf):
-                break
-            # What is left is about the next epoch's gain.
-            left, last = gain * (gain / last if epoch else 1), gain
-            if doubt * left < allowed:
-                point, gap = ascent.checked()
-                if gap <= (allowed := goal.allowed(point.value)) or not gap < _SLOW * best:
-                    return point, gap
-                doubt, best = gap / left, gap
-        return ascent.checked() if math.isfinite(gain) else None
+        length = float((probed**2).sum(axis=1).mean())
+        if not 0 < length * source.weight / source.n_rows < most * ridge[0]:
+            return None
+        warm = None if start is None else objective.evaluate(start)
+        if warm and ridge_bound(objective, warm) < _CLOSE * goal.allowed(warm.value):
+            return None
+        point, gap = _climb(_Ascent(objective, source, length), goal)
+    if point is None or not gap <= goal.allowed(point.value):
+        return point
+    if goal.watch:
+        goal.watch(point.value)
+    return Result(point.params, [goal.null_value, point.value], True, gap)
+
+
+def _climb(ascent: _Ascent, goal: Goal) -> tuple[Point | None, float]:
+    """Run epochs for as long as they pay: the point reached, and a bound on its gap."""
+    sparse = ascent.source.sparse
+    # A few rows gain unevenly, so they are judged over several epochs.
+    slow, span, stall = (_SLOW, 1, _SLOW) if sparse else (_SLOW_DENSE, 5, 2)
+    gains, doubt, best = [], 1.5, math.inf
+    allowed = goal.allowed(goal.null_value / 2)
+    for epoch in range(_MOST_EPOCHS if sparse else _MOST_DENSE_EPOCHS):
+        gains.append(gain := ascent.epoch())
+        if not gain < (slow**span * gains[-1 - span] if epoch > 1 + span else math.inf):
+            break
+        # What is left is about the next epoch's gain.
+        left = gain * (gain / gains[-2] if epoch and sparse else 1)
+        if doubt * left < allowed:
+            point, gap = ascent.checked()
+            if gap <= (allowed := goal.allowed(point.value)) or not gap < stall * best:
+                return point, gap
+            doubt, best = gap / left, gap
+    return ascent.checked() if math.isfinite(gain) else (None, math.inf)
