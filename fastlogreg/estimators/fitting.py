@@ -127,7 +127,10 @@ def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning
     elif result.n_iter >= model.max_iter:
         remedy = "Raise max_iter."
     else:
-        remedy = "Rounding error stopped it: centre the columns, drop collinear ones, or lower C."
+        remedy = (
+            "Rounding error stopped it: centre the columns, drop collinear ones, remove huge "
+            "outliers, or lower C."
+        )
     return ConvergenceWarning(
         f"The fit stopped short of the optimum after {result.n_iter} iterations. {remedy}"
     )

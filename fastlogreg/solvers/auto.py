@@ -154,12 +154,13 @@ def minimise(
         left = replace(goal, max_iter=max_iter - short.n_iter)
         rest = working_sets(objective, objective.evaluate(short.params), left)
         return replace(rest, history=short.history + rest.history[1:])
-    warm = found or (None if start is None else objective.evaluate(start))
+    starts = found, None if start is None else objective.evaluate(start)
+    warm = min(filter(None, starts), key=lambda point: point.value, default=None)
     point = warm if warm and warm.value <= null_value else _sample_start(objective, null, goal)
     if wide:
-        return past_outliers(working_sets, objective, point, goal)
+        return working_sets(objective, point, goal)
     if objective.loss.n_scores > 1 and not objective.loss.couples_classes:
-        return _one_vs_rest(objective, point, goal)
+        return past_outliers(_one_vs_rest, objective, point, goal)
     return past_outliers(descend, objective, point, goal)
 
 

@@ -30,6 +30,7 @@ _DOUBT_EXACT, _DOUBT_SAMPLED, _DOUBT_PARTIAL = 2.0, 4.0, 10.0
 # An L1 fit that needs over this many iterations has nearly flat valleys, as along rare words that
 # share their rows. The doubt then grows with the square of the count, up to a limit.
 _BRISK, _DOUBT_SLOW = 28, 100.0
+_MANY_STEPS = 12  # a whole Hessian that needs more is no better than a partial one
 _STALE_SHIFT = 3.0  # scores that have moved this far call for new curvature before a stop
 _DEAREST = 2.0  # or up to this many times as far, if it is dear
 _LONG_STEP = 0.4  # in score: a step this long is not yet where F is a parabola
@@ -96,6 +97,7 @@ class _Descent:
         """
         model, point = self.model, self.point
         doubt = _DOUBT_EXACT if model.close else _DOUBT_SAMPLED if model.whole else _DOUBT_PARTIAL
+        doubt = _DOUBT_PARTIAL if model.steps > _MANY_STEPS else doubt
         gap = doubt * step.predicted
         renewal = max(model.allowance, _LATER_SHARE * self.spent)
         if model.stepper.outgrown(point, step, gap <= aim):
@@ -224,7 +226,8 @@ class _Descent:
             self.point = best_shift(objective, self.point)
             self.history[-1] = self.point.value
         gap += objective.unpacking_loss(self.point) + self.model.forgone(self.point.gradient)
-        return Result(self.point.params, self.history, gap <= goal.allowed(self.point.value), gap)
+        done = gap <= goal.allowed(self.point.value)
+        return Result(self.point.params, self.history, done, gap, whole=self.model.whole)
 
 
 def descend_together(objectives: list[Objective], starts: list[Point], goal: Goal) -> list[Result]:

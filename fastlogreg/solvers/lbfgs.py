@@ -96,7 +96,7 @@ class QuasiNewton:
             self.pairs.clear()
             return self.step(point, aim)
         stretch_above = 0.3 if self.whole and not self.pairs else 0.8
-        return Step(direction, slope, -slope / 2, self._objective.has_l1, stretch_above)
+        return Step(direction, slope, abs(slope) / 2, self._objective.has_l1, stretch_above)
 
     def unexplored(self, point: Point) -> float:
         """A second opinion on the gap, which no misleading pair can sway."""

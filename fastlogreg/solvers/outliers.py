@@ -1,7 +1,8 @@
-"""Softmax on a column that one huge value dominates.
+"""Columns in which a few values are huge.
 
-That row's curvature ties the classes together, and can hide from a preconditioner, or from
-rounding, that one of them is free to move away. Trying each class alone shows it.
+Such a row fits perfectly once its column's coefficient has barely left zero. Its curvature then
+holds that coefficient still, and hides from all but a whole Hessian that it is free to go further.
+Under softmax it also ties the classes together, so closely that rounding can hide the same.
 """
 
 from collections.abc import Callable
@@ -14,54 +15,126 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.lbfgs import steepest
 from fastlogreg.solvers.line_search import Step, line_search
 from fastlogreg.solvers.result import Goal, Result
+from fastlogreg.sources import MemorySource
+from fastlogreg.sources.base import Rarity
 
 Solver = Callable[[Objective, Point, Goal], Result]
-_HUGE = 1e4  # times a typical deviation
-_DOMINANT = 0.1  # of the column's sum of squares
-_MOST_ROUNDS = 60
+_HUGE = 3e3  # times a column's usual deviation
+_BLINDING = 1e7  # and rows that are this far out in many columns round the others' curvature away
+_GLIMPSE = 200  # columns, from which the usual size of a sparse one is judged
+_NARROW = 100  # columns: with fewer, Newton steps leave such rows behind, unless sparse under L1
+_MOST_ASIDE, _ONE_IN = 100, 10  # rows in all, and of the rows: more are not outliers
+_SHORT = 1000  # times the least gain that is worth a search
+_MOST_TRIES = 4  # at finding the rows that may stay aside
+_MOST_ROUNDS, _A_ROUND = 60, 12  # of searches along single coefficients, and searches in each
 
 
-def _dominated(objective: Objective) -> Array:
-    source, typical = objective.source, objective.typical
-    if not objective.loss.couples_classes or not typical.any():
-        return np.arange(0)
-    weight, _, squares, reach = objective.survey.moments
-    dominant = reach**2 * (weight / source.n_rows) > _DOMINANT * squares
-    return np.flatnonzero(dominant & (typical > 0) & (reach > _HUGE * typical))
+def _wild_columns(objective: Objective) -> tuple[Array, Array]:
+    """The columns that hold a huge value, and their usual deviations."""
+    reach, usual = objective.survey.moments.reach, objective.typical
+    if not usual.all():  # a column that is mostly one value is taken to be like the others
+        others = reach[:: 1 + reach.size // _GLIMPSE]
+        others = np.sort(others[others > 0])
+        usual = np.where(usual > 0, usual, others[others.size // 2] if others.size else np.inf)
+    columns = np.flatnonzero(reach > _HUGE * usual)
+    return columns, usual[columns]
 
 
-def _each_alone(objective: Objective, point: Point, columns: Array, least: float) -> Point:
-    """Search along each coefficient whose slope promises at least `least` from the other rows."""
-    n_scores = objective.loss.n_scores
-    for j in columns:
-        curvature = objective.typical[j] ** 2 * point.loss / n_scores + objective.penalty.ridge[j]
-        for k in range(n_scores):
-            gradient, direction = steepest(objective, point), np.zeros(objective.size)
-            moves = objective.coef(direction)[j]
-            moves[k] = -objective.coef(gradient)[j, k] / curvature
-            if not objective.has_l1:
-                moves -= moves.mean()
-            slope = float(gradient @ direction)
-            if -slope > least:
-                step = Step(direction, slope, -slope / 2, stretch_above=0.3)
-                point = line_search(objective, point, step) or point
+def _each_alone(
+    objective: Objective, point: Point, columns: Array, usual: Array, least: float
+) -> Point:
+    """Search along the coefficients whose slopes promise most, and `least`, from the other rows."""
+    source, n_scores = objective.source, objective.loss.n_scores
+    filled = source.n_entries / (source.n_rows * source.n_features)
+    curvatures = usual**2 * (filled * point.loss / n_scores) + objective.penalty.ridge[columns]
+    promise = objective.coef(steepest(objective, point))[columns] ** 2 / curvatures[:, None]
+    for at in np.argsort(-promise, axis=None)[:_A_ROUND]:
+        place, k = divmod(at, n_scores)
+        gradient, direction = steepest(objective, point), np.zeros(objective.size)
+        moves = objective.coef(direction)[columns[place]]
+        moves[k] = -objective.coef(gradient)[columns[place], k] / curvatures[place]
+        if objective.loss.couples_classes and not objective.has_l1:
+            moves -= moves.mean()
+        slope = float(gradient @ direction)
+        if -slope > least:
+            step = Step(direction, slope, -slope / 2, stretch_above=0.3)
+            point = line_search(objective, point, step) or point
     return point
 
 
-def past_outliers(solve: Solver, objective: Objective, point: Point, goal: Goal) -> Result:
-    """Solve, and go on for as long as a class alone can still lower F."""
-    result = solve(objective, point, goal)
-    if goal.rough or not result.converged or not (columns := _dominated(objective)).size:
+def _searched(solve: Solver, objective: Objective, result: Result, goal: Goal) -> Result:
+    """Go on from a result for as long as one coefficient of a wild column can still lower F."""
+    # Only without L1 is a Hessian that such rows have made nearly singular formed again.
+    trusted = result.whole and (objective.source.n_features < _NARROW or not objective.has_l1)
+    if goal.rough or not result.converged or (trusted and not objective.loss.couples_classes):
         return result
+    if not result.whole:
+        objective.survey.read_all()
+    columns, usual = _wild_columns(objective)
+    if not columns.size:
+        return result
+    first, complete = result.history[-1], columns.size * objective.loss.n_scores <= _A_ROUND
+    reach, typical = objective.survey.moments.reach, objective.typical
+    blind = objective.has_l1 and ((typical > 0) & (reach > _BLINDING * typical)).sum() > _A_ROUND
     for _ in range(_MOST_ROUNDS):
         point = objective.evaluate(result.params)
         least = 0.01 * goal.allowed(point.value)
-        with np.errstate(all="ignore"):
-            lower = _each_alone(objective, point, columns, least)
+        lower = _each_alone(objective, point, columns, usual, least)
         if not point.value - lower.value > max(least, objective.noise(point)):
-            return result
+            # A search of only some proves nothing if the solver was caught short, or cannot see.
+            if complete or trusted or (first - point.value < _SHORT * least and not blind):
+                return result
+            break
         if (left := goal.max_iter - result.n_iter - 1) < 0:
             break
         later = solve(objective, lower, replace(goal, max_iter=left))
         result = replace(later, history=result.history + later.history)
-    return replace(result, converged=False)
+    return replace(result, converged=False, gap=np.inf)
+
+
+def _wild_rows(objective: Objective, source: MemorySource) -> Array:
+    """The rows that have weight and a huge value, if they are few."""
+    columns, usual = _wild_columns(objective)
+    if not columns.size:
+        return columns
+    scale = np.zeros(source.n_features)
+    scale[columns] = (_HUGE * usual) ** -2
+    wild = source.rarities(Rarity(objective.centre, scale, 0.0)) > 1
+    rows = np.flatnonzero(wild & (source.weights > 0) if source.weights.size else wild)
+    return rows if rows.size <= min(_MOST_ASIDE, source.n_rows / _ONE_IN) else rows[:0]
+
+
+def _rows_aside(solve: Solver, objective: Objective, point: Point, goal: Goal) -> Result | None:
+    """The optimum without some wild rows, if it fits those perfectly: it is then that of all."""
+    source = objective.source
+    narrow = source.n_features < _NARROW and not (source.sparse and objective.has_l1)
+    if narrow or not isinstance(source, MemorySource):
+        return None
+    rows = _wild_rows(objective, source)
+    for _ in range(_MOST_TRIES):
+        if not rows.size:
+            break
+        weights = source.weights.copy() if source.weights.size else np.ones(source.n_rows)
+        weights[rows] = 0
+        rest = source.reweighted(weights)
+        if rest.totals.size < source.totals.size or not rest.totals.all():
+            break
+        mild = objective.on_rows(rest, objective.penalty)
+        result = _searched(solve, mild, solve(mild, mild.evaluate(point.params), goal), goal)
+        whole = objective.evaluate(result.params)
+        rise = whole.value - result.history[-1]
+        if result.converged and result.gap + rise <= goal.allowed(whole.value):
+            return replace(result, history=[point.value, *result.history[1:-1], whole.value])
+        found = objective.unpack(result.params)
+        losses = [source.take(row).evaluate(objective.loss, *found)[0] for row in rows[:, None]]
+        fitted = np.array(losses) < 1e-13 * result.history[-1]
+        rows = rows[:0] if fitted.all() or not result.converged else rows[fitted]
+    return None
+
+
+@np.errstate(all="ignore")
+def past_outliers(solve: Solver, objective: Objective, point: Point, goal: Goal) -> Result:
+    """Solve, so that no huge value holds a coefficient back."""
+    return _rows_aside(solve, objective, point, goal) or _searched(
+        solve, objective, solve(objective, point, goal), goal
+    )

@@ -36,6 +36,7 @@ class Result:
     converged: bool
     gap: float = float("inf")  # the solver's estimate of F less its minimum
     notes: dict[str, object] = field(default_factory=dict)  # further fitted attributes
+    whole: bool = True  # False if it stopped on curvature that does not model every direction
     exists: bool = False  # whether it proved that there is an optimum, and so no separation
 
     @property

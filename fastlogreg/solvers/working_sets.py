@@ -7,6 +7,7 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.driver import descend
+from fastlogreg.solvers.outliers import past_outliers
 from fastlogreg.solvers.result import Goal, Result
 from fastlogreg.solvers.screening import LOOSE, Screen, pressure
 from fastlogreg.solvers.small import solve_small
@@ -18,8 +19,8 @@ _OUTLAY = 2  # passes that a round takes: one to copy its columns, and one to ch
 def _on_copy(whole: Objective, narrow: Objective, at: Array, point: Point, goal: Goal) -> Result:
     """Solve on a copy of some columns, whose parameters are `at` in the whole."""
     goal, start = replace(goal, polish=False, outlay=_OUTLAY * whole.pass_cost), point.params[at]
-    result = solve_small(narrow, start, goal) or descend(
-        narrow, narrow.penalised(start, point.loss, point.loss_gradient[at]), goal
+    result = solve_small(narrow, start, goal) or past_outliers(
+        descend, narrow, narrow.penalised(start, point.loss, point.loss_gradient[at]), goal
     )
     params = np.zeros(whole.size)
     params[at] = result.params
@@ -59,9 +60,9 @@ def working_sets(objective: Objective, point: Point, goal: Goal) -> Result:
         if narrow is not None:
             result = _on_copy(objective, narrow, objective.positions(columns), point, part)
         elif screen.rough and objective.source.sparse:  # few enough may then be left
-            result = descend(objective, point, part)
+            result = past_outliers(descend, objective, point, part)
         else:
-            result = descend(objective, point, replace(part, rough=goal.rough))
+            result = past_outliers(descend, objective, point, replace(part, rough=goal.rough))
             return replace(result, history=history + result.history[1:])
         history += result.history[1:]
         if result.n_iter:
