@@ -264,7 +264,7 @@ def combine(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
         cursor = _combine(a, b, c, 0, element, cursor, pace)
     for element in range(whole, length if n_rows > 1 else 0, 2 * LANES):
         cursor = _combine_end(a, b, c, 0, element, cursor, pace)
-    if n_rows % 3 == 1:  # the row that is left over takes wider blocks
+    if n_rows % 3 == 1:  # blocks of 6, 3 and 2 then leave one row, which takes wider ones
         whole = length - length % (8 * LANES)
         for element in range(0, whole, 8 * LANES):
             cursor = _combine_one(a, b, c, n_rows - 1, element, cursor, pace)

@@ -6,6 +6,7 @@ F, which proves when to stop.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
@@ -22,19 +23,29 @@ from fastlogreg.sources.dense import RowMajor
 _FEWEST_COLUMNS = 500  # with fewer, a Hessian is cheap and does better
 _MOST_REACH = 20  # C * weight * a row's squared length: the epochs needed grow in step with it
 _CLOSE = 100  # a start this many times the allowed gap away is not worth giving up
-# The intercepts' share of that length: more would jolt them, and less would hold them back. Within
-# these limits it is enough to make C times the total weight times their squared value this much.
-_BIAS, _MOST_BIAS, _GRIP = 0.03, 0.3, 80
+# The intercepts act as a column that holds this share of that length: more would jolt them.
+_BIAS, _MOST_BIAS = 0.03, 0.3
+_GRIP = 80  # C * total weight * that column's squared value: with less, they settle slowly
 # Neighbouring rows are read in runs, as each jump costs as much as a short row. Long runs would
 # keep too much of one order, which slows the ascent.
 _RUN_VALUES, _LONGEST_RUN = 270, 8
-# An epoch that gains this share of the last one's gain does no better than L-BFGS.
-_SLOW, _SLOW_DENSE = 0.75, 0.88
-_MOST_EPOCHS, _MOST_DENSE_EPOCHS = 60, 120
 # Dense rows are copied. Fewer of them are quicker solved in their span, and shorter ones by Newton.
 _DENSE_VALUES, _FEWEST_ROWS, _SHORTEST_ROW = 1_000_000, 160, 200
 _LONG = 1.5  # columns a row: such rows are so nearly independent that they may reach much further,
 _LONG_REACH = 1e5  # but not so far that a residual is lost beside its label
+
+
+class _Patience(NamedTuple):
+    """When to leave the rest to L-BFGS."""
+
+    slow: float  # if each epoch gains this share of what the last one did,
+    span: int  # over this many epochs;
+    stall: float  # if a check's bound is this many times the last one's;
+    most: int  # or after this many epochs
+
+
+_SPARSE = _Patience(0.75, 1, 0.75, 60)
+_DENSE = _Patience(0.88, 5, 2.0, 120)  # a few rows gain unevenly, and their epochs are cheap
 
 
 class _Ascent:
@@ -154,11 +165,10 @@ def solve_dual(objective: Objective, goal: Goal, start: Array | None) -> Result 
 def _climb(ascent: _Ascent, goal: Goal) -> tuple[Point | None, float]:
     """Run epochs for as long as they pay: the point reached, and a bound on its gap."""
     sparse = ascent.source.sparse
-    # A few rows gain unevenly, so they are judged over several epochs.
-    slow, span, stall = (_SLOW, 1, _SLOW) if sparse else (_SLOW_DENSE, 5, 2)
+    slow, span, stall, most = _SPARSE if sparse else _DENSE
     gains, doubt, best = [], 1.5, math.inf
     allowed = goal.allowed(goal.null_value / 2)
-    for epoch in range(_MOST_EPOCHS if sparse else _MOST_DENSE_EPOCHS):
+    for epoch in range(most):
         gains.append(gain := ascent.epoch())
         if not gain < (slow**span * gains[-1 - span] if epoch > 1 + span else math.inf):
             break
