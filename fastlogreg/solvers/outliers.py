@@ -21,7 +21,6 @@ from fastlogreg.sources.base import Rarity
 Solver = Callable[[Objective, Point, Goal], Result]
 _HUGE = 3e3  # times a column's usual deviation
 _BLINDING = 1e7  # and rows that are this far out in many columns round the others' curvature away
-_GLIMPSE = 200  # columns, from which the usual size of a sparse one is judged
 _NARROW = 100  # columns: with fewer, Newton steps leave such rows behind, unless sparse under L1
 _MOST_ASIDE, _ONE_IN = 100, 10  # rows in all, and of the rows: more are not outliers
 _SHORT = 1000  # times the least gain that is worth a search
@@ -29,14 +28,18 @@ _MOST_TRIES = 4  # at finding the rows that may stay aside
 _MOST_ROUNDS, _A_ROUND = 60, 12  # of searches along single coefficients, and searches in each
 
 
-def _wild_columns(objective: Objective) -> tuple[Array, Array]:
-    """The columns that hold a huge value, and their usual deviations."""
-    reach, usual = objective.survey.moments.reach, objective.typical
+def _wild_columns(objective: Objective, all_rows: bool = False) -> tuple[Array, Array]:
+    """The columns that hold a huge value, in a sample or `all_rows`, and their usual deviations."""
+    source, usual = objective.source, objective.typical
     if not usual.all():  # a column that is mostly one value is taken to be like the others
-        others = reach[:: 1 + reach.size // _GLIMPSE]
-        others = np.sort(others[others > 0])
-        usual = np.where(usual > 0, usual, others[others.size // 2] if others.size else np.inf)
-    columns = np.flatnonzero(reach > _HUGE * usual)
+        probed, values = source.probe()
+        sizes = np.abs(values - objective.centre[probed])
+        usual = np.where(usual > 0, usual, np.median(sizes[sizes > 0]) if sizes.any() else np.inf)
+    if isinstance(source, MemorySource) and source.matrix.within(_HUGE / 2 * usual.min(initial=1)):
+        return np.arange(0), np.empty(0)
+    if all_rows:
+        objective.survey.read_all()
+    columns = np.flatnonzero(objective.survey.moments.reach > _HUGE * usual)
     return columns, usual[columns]
 
 
@@ -68,9 +71,7 @@ def _searched(solve: Solver, objective: Objective, result: Result, goal: Goal) -
     trusted = result.whole and (objective.source.n_features < _NARROW or not objective.has_l1)
     if goal.rough or not result.converged or (trusted and not objective.loss.couples_classes):
         return result
-    if not result.whole:
-        objective.survey.read_all()
-    columns, usual = _wild_columns(objective)
+    columns, usual = _wild_columns(objective, all_rows=not result.whole)
     if not columns.size:
         return result
     first, complete = result.history[-1], columns.size * objective.loss.n_scores <= _A_ROUND

@@ -51,6 +51,10 @@ class Matrix(ABC):
         """The columns in which these rows may be other than zero."""
         return self.every_column
 
+    def within(self, size: float) -> bool:
+        """Whether it is quick to show that no value is larger than this."""
+        return False
+
     def for_kernel(self, coef: Array) -> Array:
         """(features, scores) in the layout that this storage's kernels take."""
         return np.ascontiguousarray(coef if self.sparse else coef.T)
