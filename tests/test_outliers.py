@@ -67,6 +67,26 @@ def test_rows_that_are_huge_throughout_are_not_vouched_for():
         estimator("binary", 1).set_params(max_iter=300).fit(X, y)
 
 
+def test_a_huge_value_in_each_of_many_columns_is_no_cause_for_alarm(monkeypatch):
+    monkeypatch.undo()
+    random = np.random.default_rng(2)
+    X = random.normal(size=(3_000, 300))
+    y = X[:, :3].sum(axis=1) + random.logistic(size=3_000) > 0
+    X[random.choice(3_000, 20, replace=False), np.arange(20)] = 99_999_999
+    assert LogisticRegression(C=0.1, l1_ratio=1).fit(X, y).converged_
+
+
+def test_many_rows_of_one_huge_value(monkeypatch):
+    monkeypatch.undo()
+    random = np.random.default_rng(3)
+    X = (random.uniform(size=(3_000, 200)) < 0.05) * 1.0
+    y = 3 * X[:, :20].sum(axis=1) + random.logistic(size=3_000) > 3
+    rows, model = np.flatnonzero(y)[:150], LogisticRegression(C=0.3, l1_ratio=1, max_iter=300)
+    expected = model.fit(np.delete(X, rows, axis=0), np.delete(y, rows)).coef_[0, 0]
+    X[rows, 0] = 99_999_999
+    assert model.fit(X, y).coef_[0, 0] == pytest.approx(expected, rel=1e-2)
+
+
 def test_a_warm_start_is_kept_where_the_dual_gives_up(monkeypatch):
     monkeypatch.undo()
     random = np.random.default_rng(0)

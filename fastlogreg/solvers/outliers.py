@@ -19,10 +19,9 @@ from fastlogreg.sources import MemorySource
 from fastlogreg.sources.base import Rarity
 
 Solver = Callable[[Objective, Point, Goal], Result]
-_HUGE = 3e3  # times a column's usual deviation
-_BLINDING = 1e7  # and rows that are this far out in many columns round the others' curvature away
+_HUGE, _VAST = 3e3, 1e6  # times a column's usual deviation
 _NARROW = 100  # columns: with fewer, Newton steps leave such rows behind, unless sparse under L1
-_MOST_ASIDE, _ONE_IN = 100, 10  # rows in all, and of the rows: more are not outliers
+_FEW, _ONE_IN = 100, 10  # more rows than a few must be vast to count, and one in ten at most
 _SHORT = 1000  # times the least gain that is worth a search
 _MOST_TRIES = 4  # at finding the rows that may stay aside
 _MOST_ROUNDS, _A_ROUND = 60, 12  # of searches along single coefficients, and searches in each
@@ -65,6 +64,20 @@ def _each_alone(
     return point
 
 
+def _greatest(part: MemorySource, rarity: Rarity) -> float:
+    return float(part.rarities(rarity).max(initial=0))
+
+
+def _blind(objective: Objective) -> bool:
+    """Whether a row is so far out, in so many columns, that L1 steps lose the others' curvature."""
+    reach, typical = objective.survey.moments.reach, objective.typical
+    vast = (typical > 0) & (reach > _VAST * typical)
+    if not objective.has_l1 or vast.sum() <= _A_ROUND:
+        return False
+    rarity = Rarity(objective.centre, vast / (reach + ~vast) ** 2, 0.0)
+    return bool(objective.source.gather(_greatest, rarity, merge=np.maximum) > _A_ROUND)
+
+
 def _searched(solve: Solver, objective: Objective, result: Result, goal: Goal) -> Result:
     """Go on from a result for as long as one coefficient of a wild column can still lower F."""
     # Only without L1 is a Hessian that such rows have made nearly singular formed again.
@@ -75,15 +88,17 @@ def _searched(solve: Solver, objective: Objective, result: Result, goal: Goal) -
     if not columns.size:
         return result
     first, complete = result.history[-1], columns.size * objective.loss.n_scores <= _A_ROUND
-    reach, typical = objective.survey.moments.reach, objective.typical
-    blind = objective.has_l1 and ((typical > 0) & (reach > _BLINDING * typical)).sum() > _A_ROUND
     for _ in range(_MOST_ROUNDS):
         point = objective.evaluate(result.params)
         least = 0.01 * goal.allowed(point.value)
         lower = _each_alone(objective, point, columns, usual, least)
         if not point.value - lower.value > max(least, objective.noise(point)):
             # A search of only some proves nothing if the solver was caught short, or cannot see.
-            if complete or trusted or (first - point.value < _SHORT * least and not blind):
+            if (
+                complete
+                or trusted
+                or (first - point.value < _SHORT * least and not _blind(objective))
+            ):
                 return result
             break
         if (left := goal.max_iter - result.n_iter - 1) < 0:
@@ -98,11 +113,14 @@ def _wild_rows(objective: Objective, source: MemorySource) -> Array:
     columns, usual = _wild_columns(objective)
     if not columns.size:
         return columns
-    scale = np.zeros(source.n_features)
-    scale[columns] = (_HUGE * usual) ** -2
-    wild = source.rarities(Rarity(objective.centre, scale, 0.0)) > 1
-    rows = np.flatnonzero(wild & (source.weights > 0) if source.weights.size else wild)
-    return rows if rows.size <= min(_MOST_ASIDE, source.n_rows / _ONE_IN) else rows[:0]
+    scale, most = np.zeros(source.n_features), source.n_rows // _ONE_IN
+    for size, limit in (_HUGE, min(_FEW, most)), (_VAST, most):
+        scale[columns] = (size * usual) ** -2
+        wild = source.rarities(Rarity(objective.centre, scale, 0.0)) > 1
+        rows = np.flatnonzero(wild & (source.weights > 0) if source.weights.size else wild)
+        if rows.size <= limit:
+            return rows
+    return rows[:0]
 
 
 def _rows_aside(solve: Solver, objective: Objective, point: Point, goal: Goal) -> Result | None:
@@ -126,10 +144,12 @@ def _rows_aside(solve: Solver, objective: Objective, point: Point, goal: Goal) -
         rise = whole.value - result.history[-1]
         if result.converged and result.gap + rise <= goal.allowed(whole.value):
             return replace(result, history=[point.value, *result.history[1:-1], whole.value])
+        if rows.size > _FEW or not result.converged:
+            break
         found = objective.unpack(result.params)
         losses = [source.take(row).evaluate(objective.loss, *found)[0] for row in rows[:, None]]
         fitted = np.array(losses) < 1e-13 * result.history[-1]
-        rows = rows[:0] if fitted.all() or not result.converged else rows[fitted]
+        rows = rows[:0] if fitted.all() else rows[fitted]
     return None
 
 
