@@ -204,3 +204,11 @@ def test_the_dual_gives_up_on_an_outlier_and_hides_no_nan(spy):
     X[0, 3] = np.nan
     with pytest.raises(ValueError, match="NaN at row 0, column 3"):
         LogisticRegression().fit(X, y)
+
+
+def test_an_offset_does_not_slow_a_wide_fit():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3_000, 700))
+    y = X[:, :3].sum(axis=1) + random.logistic(size=3_000) > 0
+    plain = LogisticRegression(C=0.1).fit(X, y)
+    assert assert_optimal(X, y, "offset", C=0.1).n_iter_[0] < 2 * plain.n_iter_[0]

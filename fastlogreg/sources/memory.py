@@ -189,7 +189,9 @@ class MemorySource(Source):
             given = self.weights if self.weights.size else np.ones(self.n_rows)
             by_row += even * (given * (by_row.sum() / (given.sum() + 1e-300)) - by_row)
         by_row += 1e-200 * (self.weights > 0 if self.weights.size else 1)  # no row drops out
-        return self.reweighted(by_row), totals + 1e-200
+        curved = self.reweighted(by_row)
+        curved.offset, curved.has_offset = ABSENT, False  # the weights now account for it
+        return curved, totals + 1e-200
 
     def grams(
         self,
