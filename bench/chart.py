@@ -22,7 +22,7 @@ colours = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in ratios]
 bars = ax.barh([work for work, _ in fits], [ratio - 1 for ratio in ratios], left=1, color=colours)
 ax.bar_label(bars, [f"{ratio}x" for _, ratio in fits], padding=3)
 ax.axvline(1, color="black", linewidth=0.8)
-ax.set(xscale="log", xlim=(0.8, 30), xlabel="Times as fast as the fastest peer raced")
+ax.set(xscale="log", xlim=(0.8, 50), xlabel="Times as fast as the fastest peer raced")
 ax.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
 ax.minorticks_off()
 ax.invert_yaxis()
