@@ -113,9 +113,11 @@ def _one_vs_rest(objective: Objective, point: Point, goal: Goal) -> Result:
     return Result(point.params, [*result.history, point.value], done, gap)
 
 
-def _balanced(start: Array, n_classes: int) -> Array:
-    """A softmax start whose classes sum to 0: steps never change those sums."""
-    by_class = start.reshape(-1, n_classes)
+def _balanced(objective: Objective, start: Array | None) -> Array | None:
+    """The start; under softmax without L1, with classes that sum to 0, as steps keep those sums."""
+    if start is None or not objective.loss.couples_classes or objective.has_l1:
+        return start
+    by_class = start.reshape(-1, objective.loss.n_scores)
     shifts = by_class.mean(axis=1, keepdims=True)
     uneven = (np.abs(shifts) > 1e-12 * np.abs(by_class).max(axis=1, keepdims=True)).any()
     return (by_class - shifts).ravel() if uneven else start
@@ -134,8 +136,7 @@ def minimise(
     goal = Goal(tol, max_iter, null_value, rough, watch)
     if not objective.size:
         return Result(null, [null_value], True, 0.0)
-    if start is not None and objective.loss.couples_classes and not objective.has_l1:
-        start = _balanced(start, objective.loss.n_scores)
+    start = _balanced(objective, start)
     if isinstance(found := solve_dual(objective, goal, start), Result):
         return found
     if reduced := in_row_space(objective):
@@ -144,7 +145,7 @@ def minimise(
         slack = goal.allowed(point.value) - result.gap + objective.noise(point)
         if point.value - result.history[-1] <= slack or not result.converged:
             return replace(result, params=point.params)
-        start = point.params
+        start = _balanced(objective, point.params)
     if small := solve_small(objective, null if start is None else start, goal):
         return small
     wide = _is_wide(objective)

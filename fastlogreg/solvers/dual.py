@@ -56,13 +56,13 @@ class _Ascent:
         self.bias = bias * objective.fit_intercept
         self.work = source.matrix.work(n_scores)
         if source.sparse:
-            self.rows, self.origin = source.matrix, -objective.centre
+            self.rows, self.mean = source.matrix, np.zeros(source.n_features)
             n_blocks = source.n_sums(self.work, objective.n_coef)
         else:  # what rows share slows the ascent, and so does sharing them among threads
             values = source.matrix.dense(np.arange(source.n_rows))
-            mean = self._total(values) / source.weight * objective.fit_intercept
-            values -= mean
-            self.rows, self.origin, n_blocks = RowMajor(values), mean - objective.centre, 1
+            self.mean = self._total(values) / source.weight * objective.fit_intercept
+            values -= self.mean
+            self.rows, n_blocks = RowMajor(values), 1
         self.duals = np.zeros((source.n_rows, n_scores + 1))
         self.coefs = aligned((n_blocks, source.n_features, n_scores))
         self.states = np.zeros((n_blocks, dual.NOTES + 1, n_scores + 16))
@@ -103,8 +103,7 @@ class _Ascent:
     def checked(self) -> tuple[Point, float]:
         """The point that has been reached, and a bound on its gap."""
         objective, source, coef = self.objective, self.source, self.coefs[0]
-        centred = (self.intercept - self.origin @ coef)[: objective.size - objective.n_coef]
-        point = objective.evaluate(np.concatenate([coef.ravel(), centred]))
+        point = objective.evaluate(objective.pack(coef, self.intercept - self.mean @ coef))
         duals, lengths = self.duals[:, :-1], self.duals[:, -1]
         sizes = np.minimum(np.abs(duals), 1.0)
         rests = 1 - sizes
