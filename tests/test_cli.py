@@ -14,7 +14,8 @@ from click.testing import CliRunner
 
 import fastlogreg
 from fastlogreg.cli import main
-from fastlogreg.workflow import batches, delimited, reading, training
+from fastlogreg.files import batches, delimited, reading
+from fastlogreg.workflow import training
 from fastlogreg.workflow.features import Preprocessor
 
 WINE = Path(__file__).parents[1] / "data" / "wine.csv"

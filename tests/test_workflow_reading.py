@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastlogreg.workflow import batches, delimited, reading
+from fastlogreg.files import batches, delimited, reading
 from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
 

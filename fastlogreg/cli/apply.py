@@ -34,9 +34,9 @@ def predict(
       fastlogreg predict titanic.json passengers.csv --keep PassengerId -o predictions.csv
     """
     from fastlogreg.cli.printing import progress
+    from fastlogreg.files.notices import notice
     from fastlogreg.workflow import partitions
     from fastlogreg.workflow.modelfile import load_model
-    from fastlogreg.workflow.notices import notice
     from fastlogreg.workflow.options import Reading
     from fastlogreg.workflow.output import atomic_write, check_outputs, write_csv
 

@@ -118,8 +118,8 @@ def train(
         raise click.ClickException('--report needs matplotlib: pip install "fastlogreg[plot]"')
 
     from fastlogreg.cli import printing
+    from fastlogreg.files.notices import counted, notice
     from fastlogreg.workflow import modelfile, output, partitions, training
-    from fastlogreg.workflow.notices import counted, notice
     from fastlogreg.workflow.options import Reading, Roles
 
     output.check_outputs([model, report], partitions.inputs(file, given["test"]))

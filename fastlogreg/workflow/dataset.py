@@ -11,13 +11,13 @@ import pyarrow as pa
 from msgspec import Struct
 from scipy import sparse
 
-from fastlogreg.workflow.batches import Batch
-from fastlogreg.workflow.cells import Cells
-from fastlogreg.workflow.columns import Column, Kind, find_column, named_column, type_column
+from fastlogreg.files.batches import Batch
+from fastlogreg.files.cells import Cells
+from fastlogreg.files.columns import Column, Kind, find_column, named_column, type_column
+from fastlogreg.files.notices import counted, listing, notice, quoted
+from fastlogreg.files.reading import Source, read_table
 from fastlogreg.workflow.labels import known_labels, learn_classes, read_labels, refuse_quantity
-from fastlogreg.workflow.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.reading import Source, read_table
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import pandas as pd
 from msgspec import Struct
 from scipy import sparse
 
+from fastlogreg.files.notices import counted, quoted
 from fastlogreg.workflow.labels import places
-from fastlogreg.workflow.notices import counted, quoted
 
 Piece: TypeAlias = np.ndarray | sparse.coo_array  # one dense feature, or several sparse ones
 # How often (column, value) was not seen in training. The value None is a gap.

@@ -10,10 +10,10 @@ import pandas as pd
 from msgspec import Struct
 from scipy import sparse
 
+from fastlogreg.files.notices import counted, listing, notice
 from fastlogreg.limits import require_memory
 from fastlogreg.workflow.dataset import Dataset
 from fastlogreg.workflow.encoders import Number, OneHot, Piece, Surprises, Words
-from fastlogreg.workflow.notices import counted, listing, notice
 
 # A sparse entry costs about as much as this many dense ones.
 SPARSE_COST = 4

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fastlogreg.workflow.cells import Cells, category_keys
-from fastlogreg.workflow.columns import merged_note
-from fastlogreg.workflow.notices import counted, listing, notice, quoted
+from fastlogreg.files.cells import Cells, category_keys
+from fastlogreg.files.columns import merged_note
+from fastlogreg.files.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Roles
 
 MANY_CLASSES = 20  # beyond this, numbers that are not a plain numbering are a quantity

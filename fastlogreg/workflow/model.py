@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from msgspec import Struct, structs
 
+from fastlogreg.files.columns import Column, named_column
+from fastlogreg.files.notices import quoted
+from fastlogreg.files.reading import Source, read_batches, read_table
 from fastlogreg.workflow import metrics
-from fastlogreg.workflow.columns import Column, named_column
 from fastlogreg.workflow.dataset import Dataset, Schema, split_names
 from fastlogreg.workflow.encoders import Number, OneHot, Surprises, Words
 from fastlogreg.workflow.features import DENSE_WIDTH, Preprocessor, report_surprises
 from fastlogreg.workflow.labels import named_level
-from fastlogreg.workflow.notices import quoted
 from fastlogreg.workflow.options import Reading
-from fastlogreg.workflow.reading import Source, read_batches, read_table
 
 FEATURE_CELLS = 1 << 23  # 64 MB
 _ENCODERS = {"number": Number, "date": Number, "category": OneHot, "text": Words}

@@ -2,22 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
-DateOrder = Literal["dmy", "mdy"]
+from fastlogreg.files.options import Reading
 
-
-@dataclass(frozen=True)
-class Reading:
-    """How a file is written. Whatever is None is found from the file."""
-
-    delimiter: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    header_row: int | None = None  # counted from 1; 0 says that there is none
-    sheet: str | None = None
-    date_order: DateOrder | None = None
-    missing: Sequence[str] = ()  # further spellings of a gap
+__all__ = ["Reading", "Roles"]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from fastlogreg.files.batches import Batch
+from fastlogreg.files.columns import find_column, is_counter, named_column
 from fastlogreg.workflow import metrics
-from fastlogreg.workflow.batches import Batch
-from fastlogreg.workflow.columns import find_column, is_counter, named_column
 from fastlogreg.workflow.dataset import Dataset, Schema, find_target
 from fastlogreg.workflow.encoders import Surprises
 from fastlogreg.workflow.features import Preprocessor

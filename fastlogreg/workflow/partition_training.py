@@ -18,14 +18,14 @@ import pyarrow as pa
 from msgspec import structs
 
 from fastlogreg.estimators.options import TEXTBOOK
+from fastlogreg.files.batches import Batch
+from fastlogreg.files.cells import Cells
+from fastlogreg.files.columns import COUNTER_NOTE, named_column
+from fastlogreg.files.notices import counted, listing, notice
 from fastlogreg.workflow import metrics
-from fastlogreg.workflow.batches import Batch
-from fastlogreg.workflow.cells import Cells
-from fastlogreg.workflow.columns import COUNTER_NOTE, named_column
 from fastlogreg.workflow.dataset import Dataset, Schema, read_training, split_names
 from fastlogreg.workflow.features import Preprocessor, report_surprises
 from fastlogreg.workflow.model import Model
-from fastlogreg.workflow.notices import counted, listing, notice
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.partition_reader import Glance, Reader, Tally, sample_rows
 from fastlogreg.workflow.partitions import (

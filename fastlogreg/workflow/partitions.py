@@ -22,11 +22,11 @@ import pandas as pd
 import pyarrow as pa
 
 from fastlogreg.estimators.lazy import for_workers
-from fastlogreg.workflow.batches import Batch, join
+from fastlogreg.files.batches import Batch, join
+from fastlogreg.files.notices import counted, listing, notice
+from fastlogreg.files.reading import read_batches
 from fastlogreg.workflow.model import Model
-from fastlogreg.workflow.notices import counted, listing, notice
 from fastlogreg.workflow.options import Reading
-from fastlogreg.workflow.reading import read_batches
 
 # Takes a list and a title, and yields the items while it shows how far they have got.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]

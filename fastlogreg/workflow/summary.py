@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fastlogreg.files.columns import named_column
+from fastlogreg.files.notices import counted, listing, notice, quoted
+from fastlogreg.files.reading import Source
 from fastlogreg.limits import require_memory
-from fastlogreg.workflow.columns import named_column
 from fastlogreg.workflow.dataset import Dataset, read_training
 from fastlogreg.workflow.encoders import Number, OneHot
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
-from fastlogreg.workflow.notices import counted, listing, notice, quoted
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.reading import Source
 from fastlogreg.workflow.training import make_estimator, naming_columns
 
 

@@ -18,17 +18,17 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 
 import fastlogreg
 from fastlogreg.errors import SeparationWarning
+from fastlogreg.files.notices import listing, notice
+from fastlogreg.files.reading import Source
 from fastlogreg.workflow import metrics
 from fastlogreg.workflow.dataset import Dataset, read_training
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.model import Model, Recipe
-from fastlogreg.workflow.notices import listing, notice
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.output import same_file
 from fastlogreg.workflow.partition_training import Partitioned
 from fastlogreg.workflow.partitions import Progress, is_partitioned, silently
-from fastlogreg.workflow.reading import Source
 
 C_GRID = np.logspace(-4, 4, 9)  # scikit-learn's range, at round numbers
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastlogreg.workflow.batches import HEAD_ROWS, Batch, column_names, sheet_decimal, sheet_rows
-from fastlogreg.workflow.header import find_layout
-from fastlogreg.workflow.notices import counted, notice, quoted
-from fastlogreg.workflow.options import Reading
+from fastlogreg.files.batches import HEAD_ROWS, Batch, column_names, sheet_decimal, sheet_rows
+from fastlogreg.files.header import find_layout
+from fastlogreg.files.notices import counted, notice, quoted
+from fastlogreg.files.options import Reading
 
 HEAD_BYTES = 1 << 20  # shows the encoding, and holds the header of a very wide table
 DIALECT_CHARS = 3000  # the dialect detector takes time in proportion

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogreg.workflow.cells import DATE, NUMBER_GAPS
-from fastlogreg.workflow.notices import counted, notice, quoted
+from fastlogreg.files.cells import DATE, NUMBER_GAPS
+from fastlogreg.files.notices import counted, notice, quoted
 
 Rows = Sequence[Sequence[str]]
 _NUMBER = re.compile(r"[-+\u2212($€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%€]?")

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fastlogreg.workflow.batches import (
+from fastlogreg.files.batches import (
     BATCH_BYTES,
     HEAD_ROWS,
     Batch,
@@ -26,10 +26,10 @@ from fastlogreg.workflow.batches import (
     sheet_decimal,
     sheet_rows,
 )
-from fastlogreg.workflow.delimited import HEAD_BYTES, open_bytes, read_csv, read_head
-from fastlogreg.workflow.header import find_layout
-from fastlogreg.workflow.notices import listing, notice, quoted
-from fastlogreg.workflow.options import Reading
+from fastlogreg.files.delimited import HEAD_BYTES, open_bytes, read_csv, read_head
+from fastlogreg.files.header import find_layout
+from fastlogreg.files.notices import listing, notice, quoted
+from fastlogreg.files.options import Reading
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Batch
 

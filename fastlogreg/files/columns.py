@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 from msgspec import Struct
 
-from fastlogreg.workflow.cells import DATE, NUMBER, Cells, common_unit, matches
-from fastlogreg.workflow.notices import counted, listing, quoted
-from fastlogreg.workflow.options import DateOrder
+from fastlogreg.files.cells import DATE, NUMBER, Cells, common_unit, matches
+from fastlogreg.files.notices import counted, listing, quoted
+from fastlogreg.files.options import DateOrder
 
 Kind = Literal["number", "date", "category", "text"]
 Values: TypeAlias = np.ndarray | pd.Categorical | pd.Series

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fastlogreg.workflow.cells import Cells, decimal_mark, tidy
-from fastlogreg.workflow.notices import counted, notice, quoted
+from fastlogreg.files.cells import Cells, decimal_mark, tidy
+from fastlogreg.files.notices import counted, notice, quoted
 
 HEAD_ROWS = 100  # shows the header and the decimal mark
 BATCH_BYTES = 16 << 20  # large enough to hide the cost of a call, and a bound on memory

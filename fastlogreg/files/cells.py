@@ -16,8 +16,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlogreg.workflow.notices import quoted
-from fastlogreg.workflow.options import DateOrder
+from fastlogreg.files.notices import quoted
+from fastlogreg.files.options import DateOrder
 
 GAPS = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
 # Among numbers and dates these are gaps too; among words they may be real values.
