@@ -104,12 +104,14 @@ def parallel_kernel(function: F) -> F:
     @functools.wraps(function)
     def run(n_blocks: int, *arguments: Any) -> None:
         if _BOTH_TWINS.get():
+            threads.start_pool()
             for twin in (serial, parallel):
                 twin.compile(tuple(map(numba.typeof, (n_blocks, *arguments))))
         if n_blocks == 1 or not threads.pool.acquire(blocking=False):
             serial(n_blocks, *arguments)
             return
         try:
+            threads.start_pool()
             before, wanted = numba.get_num_threads(), min(n_blocks, numba.config.NUMBA_NUM_THREADS)
             try:
                 if wanted != before:
