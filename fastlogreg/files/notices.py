@@ -1,10 +1,33 @@
 """Notices say what was done to the user's data. They are log records on "fastlogreg"."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
-# Warnings, so that a Python user who has configured no logging still sees them.
-notice = logging.getLogger("fastlogreg.workflow").warning
+_logger = logging.getLogger("fastlogreg.workflow")
+# The open collections, innermost first, each with whether it holds its notices back.
+_collections: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("notices", default=())
+
+
+def notice(text: str) -> None:
+    """Log a warning, so that a Python user who has configured no logging still sees it."""
+    for collection, holds in _collections.get():
+        collection.append(text)
+        if holds:
+            return
+    _logger.warning(text)
+
+
+@contextmanager
+def collecting(hold: bool = False) -> Iterator[list[str]]:
+    """Record this thread's notices. With `hold`, they go nowhere else."""
+    collection: list[str] = []
+    token = _collections.set(((collection, hold), *_collections.get()))
+    try:
+        yield collection
+    finally:
+        _collections.reset(token)
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:

@@ -18,3 +18,4 @@ class Reading:
     sheet: str | None = None
     date_order: DateOrder | None = None
     missing: Sequence[str] = ()  # further spellings of a gap
+    not_missing: Sequence[str] = ()  # categories or labels that are spelled like a gap

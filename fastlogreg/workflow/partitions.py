@@ -1,7 +1,6 @@
 """A folder or glob of files as one table: finding the files, and working through them."""
 
 import glob
-import logging
 import os
 import re
 import sys
@@ -9,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -23,7 +21,7 @@ import pyarrow as pa
 
 from fastlogreg.estimators.lazy import for_workers
 from fastlogreg.files.batches import Batch, join
-from fastlogreg.files.notices import counted, listing, notice
+from fastlogreg.files.notices import collecting, counted, listing, notice
 from fastlogreg.files.reading import read_batches
 from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.options import Reading
@@ -34,7 +32,6 @@ Progress = Callable[[Sequence[Any], str], Iterable[Any]]
 _TABLE_NAME = re.compile(r"(?i)([^.]*|.*\.(parquet|parq|pq|csv|tsv|part))(\.gz)?")
 _MOST_NOTICES = 10  # about single files; a thousand files must not fill the screen
 _CONNECT_SECONDS = 10  # a wrong address should fail soon
-_held: ContextVar[list[str] | None] = ContextVar("held_notices", default=None)
 
 
 def silently(items: Sequence[Any], title: str) -> Iterable[Any]:
@@ -100,27 +97,15 @@ def read_file(path: str, reading: Reading) -> Batch:
     return replace(batch, table=table)
 
 
-def _hold(record: logging.LogRecord) -> bool:
-    if (held := _held.get()) is not None:
-        held.append(record.getMessage())
-    return held is None
-
-
-logging.getLogger("fastlogreg.workflow").addFilter(_hold)
-
-
 def on_file(job: Callable[..., Any], path: str, *arguments: Any) -> tuple[Any, list[str]]:
     """The result of job(path, ...), and the notices that it held back. Errors name the file."""
-    notices: list[str] = []
-    token = _held.set(notices)
     try:
-        return job(path, *arguments), notices
+        with collecting(hold=True) as notices:
+            return job(path, *arguments), notices
     except FileNotFoundError as error:
         raise ValueError(f"{path} is missing. Every worker must see it at that path.") from error
     except ValueError as error:
         raise ValueError(f"In {path}: {error}") from error
-    finally:
-        _held.reset(token)
 
 
 @contextmanager
