@@ -27,6 +27,8 @@ def as_vector(y: Any) -> Any:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     if type(y) is np.ndarray and y.ndim == 1:
         return y
+    if np.ma.is_masked(y):
+        raise _missing(int(np.argwhere(y.mask)[0, 0]))
     if isinstance(y, pd.DataFrame):
         column_or_1d(np.empty(y.shape, bool), warn=True)
         y = y.iloc[:, 0]  # with its own dtype, which may hold an order

@@ -1,9 +1,53 @@
 """Refusing, before it starts, a job that cannot fit in memory."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
 import psutil
 
 _ALWAYS_FITS = 200 << 20
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+class _Layout(NamedTuple):
+    """Where one version of Linux's control groups keeps its figures."""
+
+    controller: str  # as /proc/self/cgroup lists it, and its folder
+    limit: str
+    held: tuple[str, ...]  # the lines of memory.stat that cannot be dropped, as file pages can
+
+
+_LAYOUTS = (
+    _Layout("", "memory.max", ("anon", "shmem")),
+    _Layout("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+)
+
+
+def _groups(layout: _Layout) -> Iterator[Path]:
+    """The folders of this process's control group and its ancestors: any may hold the limit."""
+    own = PurePosixPath()
+    with suppress(OSError):
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if layout.controller in controllers.split(","):
+                own = PurePosixPath(path.lstrip("/"))
+    return (_CGROUPS / layout.controller / each for each in (own, *own.parents))
+
+
+def _room_in_groups(own_bytes: int) -> Iterator[int]:
+    for layout in _LAYOUTS:
+        for folder in _groups(layout):
+            try:
+                limit = int((folder / layout.limit).read_text())
+            except (OSError, ValueError):  # no such limit, or "max"
+                continue
+            held = own_bytes
+            with suppress(OSError):
+                figures = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                held = max(held, sum(int(figures.get(name, 0)) for name in layout.held))
+            yield limit - held
 
 
 def available_memory() -> int:
@@ -14,12 +58,8 @@ def available_memory() -> int:
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
         if cap != psutil.RLIM_INFINITY:
             room.append(cap - used.vms)
-    for path in _CONTAINER_LIMITS:
-        try:
-            with open(path) as file:
-                room.append(int(file.read()) - used.rss)
-        except (OSError, ValueError):  # no such limit, or "max"
-            continue
+    # The resident size counts the pages of mapped files, which the system drops when it must.
+    room.extend(_room_in_groups(used.rss - getattr(used, "shared", 0)))
     return max(0, min(room))
 
 

@@ -1,30 +1,41 @@
 """`LogisticRegressionCV`."""
 
 import copy
-import warnings
+from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.exceptions import ConvergenceWarning
+from sklearn import config_context, get_config
+from sklearn import linear_model as sklearn_linear
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import StratifiedKFold, check_cv
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
-from fastlogreg.estimators import fitting
+from fastlogreg.estimators import callbacks, fitting, scoring
+from fastlogreg.estimators.classes import Data
 from fastlogreg.estimators.data import training_data
-from fastlogreg.estimators.folds import Fold, weighting
-from fastlogreg.estimators.options import check_option, check_options, inverse_strength, strength
-from fastlogreg.estimators.path import grid, walk
-from fastlogreg.estimators.summary import SummaryMixin
+from fastlogreg.estimators.export import plain_copy
+from fastlogreg.estimators.logistic import LogisticRegression
+from fastlogreg.estimators.options import (
+    check_option,
+    check_options,
+    inverse_strength,
+    is_unset,
+    strength,
+)
+from fastlogreg.estimators.path import grid
+from fastlogreg.estimators.search import Search
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.threads import serial_blas
-from fastlogreg.limits import require_memory
+from fastlogreg.labels import as_vector, encode
 from fastlogreg.sources import MemorySource
 from fastlogreg.sources.convert import per_row
 
+_N_CS = 10  # the default of both Cs and alphas
 
-class LogisticRegressionCV(SummaryMixin):
+
+class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegressionCV):
     """Logistic regression with C and l1_ratio chosen by cross-validation.
 
     Parameters
@@ -36,7 +47,7 @@ class LogisticRegressionCV(SummaryMixin):
     l1_ratios : list of float
         The values to try; by default 0 alone. An explicit `penalty` overrides them.
     cv : int, splitter or list of (train, test)
-        By default, five stratified folds.
+        By default, five stratified folds. If `fit` is given `groups`, they keep groups whole.
     scoring : str or callable
         By default the log loss, negated. Scores are weighted by `sample_weight`.
     refit : bool
@@ -54,8 +65,8 @@ class LogisticRegressionCV(SummaryMixin):
     The other attributes are those of `LogisticRegression`.
     """
 
-    C_: float
-    Cs_: Array
+    # `groups` is not used here, but routed to the splitter.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
     def __init__(
         self,
@@ -104,13 +115,28 @@ class LogisticRegressionCV(SummaryMixin):
         self.penalty_factor = penalty_factor
         self.threshold = threshold
 
-    @property
+    # `fit` sets these four. They are cached properties so that a stored value hides them, and so
+    # that they hide scikit-learn's properties of the same names, which cannot be set.
+    @cached_property
+    def C_(self) -> float:
+        raise NotFittedError("C_ is set by fit.")
+
+    @cached_property
+    def Cs_(self) -> Array:
+        raise NotFittedError("Cs_ is set by fit.")
+
+    @cached_property
     def alpha_(self) -> float:
         return 1 / self.C_
 
-    @property
+    @cached_property
     def alphas_(self) -> Array:
         return 1 / self.Cs_
+
+    def _grid(self) -> tuple[Array, Array]:
+        """The Cs to try, and their alphas. Whichever were given are kept exactly."""
+        Cs = grid(inverse_strength(self.Cs, self.alphas, _N_CS, "Cs or alphas"))
+        return Cs, np.array(self.alphas, np.float64) if np.ndim(self.alphas) else 1 / Cs
 
     def _ratios(self) -> Array:
         unset = self.l1_ratios is None or (
@@ -123,110 +149,132 @@ class LogisticRegressionCV(SummaryMixin):
             check_option("l1_ratio", ratio)
         return np.array(list(dict.fromkeys(strength(self.penalty, 1, ratio)[1] for ratio in given)))
 
-    def _splits(self, X: Any, y: Any, labels: Array, groups: Any) -> list[tuple[Array, Array]]:
+    def _splitter(self, grouped: bool) -> Any:
+        if self.cv is not None and not isinstance(self.cv, Integral):
+            return check_cv(self.cv)
+        kind = StratifiedGroupKFold if grouped else StratifiedKFold
+        return kind(5 if self.cv is None else self.cv)
+
+    def _splits(self, X: Any, y: Any, data: Data, metadata: dict[str, Any]) -> list[Any]:
+        assert isinstance(data.source, MemorySource)
+        labels, groups = data.source.labels, metadata.get("groups")
+        if np.ma.is_masked(groups):
+            raise ValueError("groups has masked values. Give each row a group, or drop it.")
+        rows, splitter = np.arange(labels.size), self._splitter(groups is not None)
         if self.cv is None or isinstance(self.cv, Integral):
-            return list(StratifiedKFold(5 if self.cv is None else self.cv).split(labels, labels))
-        rows = np.arange(labels.size)
-        return [(rows[train], rows[test]) for train, test in check_cv(self.cv).split(X, y, groups)]
+            if data.kept.size < len(data.classes):  # a class of no weight must not move the folds
+                rows = rows[np.isin(encode(as_vector(y)).codes, data.kept)]
+                metadata = scoring.of_rows(metadata, rows, labels.size)
+            X = y = labels[rows]
+        return [(rows[train], rows[test]) for train, test in splitter.split(X, y, **metadata)]
+
+    def _get_scorer(self) -> Any:
+        """The scorer of `score`. By default it is the accuracy, and takes the weights."""
+        if not scoring.is_default(self.scoring):
+            return get_scorer(self.scoring)
+        with config_context(enable_metadata_routing=True):
+            return get_scorer("accuracy").set_score_request(sample_weight=True)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where metadata goes: to this estimator, its splitter and its scorer."""
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        rating = (
+            MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        )
+        splitter = self.cv if hasattr(self.cv, "split") else StratifiedGroupKFold()
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=splitter, method_mapping=splitting)
+        return router.add(scorer=self._get_scorer(), method_mapping=rating)
+
+    def _route(self, method: str, **given: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The metadata for the splitter, and that for the scorer."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **given)
+            return dict(routed["splitter"].get("split", {})), dict(routed["scorer"]["score"])
+        weights = given.pop("sample_weight", None)
+        if unknown := given.keys() - ({"groups"} if method == "fit" else set()):
+            raise ValueError(
+                f"Passing {sorted(unknown)} to {method} is only supported if "
+                "enable_metadata_routing=True. Set that with sklearn.set_config."
+            )
+        return given, scoring.weighting(self._get_scorer(), weights)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        **params: Any,
     ) -> Self:
-        """Search, then refit. `groups` goes to the splitter."""
-        check_options(self)
-        Cs = grid(inverse_strength(self.Cs, self.alphas, 10, "Cs or alphas"))
-        ratios = self._ratios()
-        source, classes = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
-        if not isinstance(source, MemorySource):
-            raise ValueError("Cross-validation needs data in memory. Use logistic_path on a split.")
-        loss, kind = fitting.choose_loss(self.multi_class, len(classes))
-        source.check_finite()
-        splits = self._splits(X, y, source.labels, groups)
-        shape = (len(splits), ratios.size, Cs.size)
-        n_values = np.prod(shape) * loss.n_scores * (source.n_features + 1.0)
-        require_memory(8 * n_values, "Keeping every fold's coefficients", "Use fewer Cs or folds.")
-        paths = np.full((*shape, loss.n_scores, source.n_features + 1), np.nan)
-        scores, n_iter, short = np.full(shape, np.nan), np.zeros(shape, np.int32), 0
-        weights = (
-            None
-            if sample_weight is None
-            else per_row("sample_weight", sample_weight, source.n_rows)
-        )
-        rows = X.tocsr() if sp.issparse(X) and self.scoring is not None else X
-        guides: dict[Any, Any] = {}  # the latest path on each set of classes
-        with serial_blas(), fitting.progress(self.verbose, "fit") as show:
-            for f, split in enumerate(splits):
-                fold = Fold.of(self, source, classes, split, weights)
-                if fold is None:
-                    message = f"Fold {f} has training rows of under two classes; it is left out."
-                    warnings.warn(message, stacklevel=2)
-                    continue
-                if fold.kept.size < len(classes):
-                    warnings.warn(
-                        f"Fold {f} has no training rows of class "
-                        f"{np.delete(classes, fold.kept).tolist()}; it is scored without them.",
-                        stacklevel=2,
-                    )
-                for r, ratio in enumerate(ratios):
-                    fits: list[Any] = [None] * Cs.size
-                    key = r, fold.kept.tobytes()
-                    guide = guides[key] if key in guides and fold.firm else None
-                    for c, objective, result in walk(self, fold.objective, Cs, ratio, guide):
-                        fits[c] = fitting.own_units(objective, result.params)
-                        paths[f, r, c], n_iter[f, r, c] = fold.widened(*fits[c]), result.n_iter
-                        short += not result.converged
-                        if show:
-                            show(f"of {n_iter.size}")
-                    scores[f, r], guides[key] = fold.scores(fits, rows), fits
-        usable = ~np.isnan(scores).all(axis=(1, 2))
-        if not usable.any():
-            raise ValueError("No fold has a score. Use fewer folds, or another scoring.")
-        ranked = np.nan_to_num(scores[usable], nan=-np.inf, neginf=-np.inf)
-        if self.refit:
-            r, c = np.unravel_index(ranked.mean(axis=0).argmax(), shape[1:])
-            C, ratio = float(Cs[c]), float(ratios[r])
-            objective = fitting.make_objective(
-                self, source, loss, *strength(self.penalty, C, ratio)
-            )
-            result = fitting.solve(self, objective)
-            warning = fitting.verdict(self, objective, result, X)
-            coef, intercept = fitting.own_units(objective, result.params)
-            fitted = fitting.describe(objective, result)
-        else:
-            r, c = np.unravel_index(ranked.reshape(len(ranked), -1).argmax(axis=1), shape[1:])
-            C, ratio = float(Cs[c].mean()), float(ratios[r].mean())
-            mean = paths[np.flatnonzero(usable), r, c].mean(axis=0)
-            coef, intercept, warning = mean[:, :-1].copy(), mean[:, -1].copy(), None
-            fitted = fitting.describe(objective, result)
-            whole = fitting.make_objective(self, source, loss, *strength(self.penalty, C, ratio))
-            if whole.penalty.free.any():  # folds are not checked for separation
-                warning = fitting.verdict(self, whole, fitting.solve(self, whole), X)
-            fitted["converged_"] = not short and warning is None
-        if short and warning is None:
-            warning = ConvergenceWarning(
-                f"{short} of the {n_iter.size} fits to folds stopped short of the optimum. "
-                "Raise max_iter, or leave out the largest values of C."
-            )
-        fitted |= {
-            "coef_": coef,
-            "intercept_": intercept,
-            "classes_": classes,
-            "multi_class_": kind,
-        }
-        fitted |= {"C_": C, "l1_ratio_": ratio, "Cs_": Cs, "l1_ratios_": ratios, "scores_": scores}
-        paths = paths if self.fit_intercept else paths[..., :-1]
-        self._adopt(X, fitted | {"coefs_paths_": paths, "n_iter_": n_iter})
-        fitting.warn(warning)
+        """Search, then refit. `groups` goes to the splitter; `params` need metadata routing."""
+        metadata = params | {"groups": groups}
+        fitting.warn(callbacks.run(self, self._search, X, y, sample_weight, offset, metadata))
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def _search(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: dict[str, Any]
+    ) -> Warning | None:
+        check_options(self)
+        (Cs, alphas), ratios = self._grid(), self._ratios()
+        data = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
+        if not isinstance(data.source, MemorySource):
+            raise ValueError("Cross-validation needs data in memory. Use logistic_path on a split.")
+        data.source.check_finite()
+        to_splitter, to_scorer = self._route("fit", sample_weight=sample_weight, **metadata)
+        if "sample_weight" in to_scorer:
+            weights = to_scorer["sample_weight"]
+            to_scorer["sample_weight"] = per_row("sample_weight", weights, data.source.n_rows)
+        splits = self._splits(X, y, data, to_splitter)
+        search = Search(self, data, len(splits), ratios, Cs)
+        search.run(X, splits, to_scorer)
+        if self.refit:
+            r, c = search.best_overall()
+        else:
+            folds, r, c = search.best_by_fold()
+        C, alpha, ratio = (float(each.mean()) for each in (Cs[c], alphas[c], ratios[r]))
+        if not self.refit and not is_unset(self.Cs, _N_CS):  # the mean is of whichever was given
+            alpha = 1 / C
+        elif not self.refit and not is_unset(self.alphas, _N_CS):
+            C = 1 / alpha if alpha else np.inf
+        # Without `refit`, a fit to all the rows still shows whether they are separated.
+        fitted, warning = self._solve(X, data, strength(self.penalty, C, ratio))
+        if not self.refit:
+            mean = search.paths[folds, r, c].mean(axis=0)
+            fitted |= {"coef_": mean[:, :-1].copy(), "intercept_": mean[:, -1].copy()}
+            fitted["converged_"] = not search.n_short and warning is None
+        if search.n_short and warning is None:
+            warning = ConvergenceWarning(
+                f"{search.n_short} of the {search.n_iter.size} fits to folds stopped short of the "
+                "optimum. Raise max_iter, or leave out the largest values of C."
+            )
+        fitted |= {"C_": C, "alpha_": alpha, "l1_ratio_": ratio}
+        fitted |= {"Cs_": Cs, "alphas_": alphas, "l1_ratios_": ratios}
+        fitted |= {"scores_": search.scores, "n_iter_": search.n_iter}
+        fitted["coefs_paths_"] = search.paths if self.fit_intercept else search.paths[..., :-1]
+        self._adopt(X, fitted)
+        return warning
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any
+    ) -> float:
         """The score by `scoring` if that was given, as in scikit-learn; or else the accuracy."""
-        if self.scoring in (None, "warn"):
+        _, metadata = self._route("score", sample_weight=sample_weight, **params)
+        if scoring.is_default(self.scoring):
             return super().score(X, y, sample_weight, offset)
         if offset is not None:
             raise ValueError("A scorer takes no offset. Score predict_proba(X, offset) yourself.")
-        scorer = get_scorer(self.scoring)
-        extra = {} if sample_weight is None else weighting(scorer, sample_weight)
         plain = copy.copy(self)
         plain.scoring = None  # a scorer may itself call `score`
-        return float(scorer(plain, X, y, **extra))
+        return float(self._get_scorer()(plain, X, y, **metadata))
+
+    def to_sklearn(self) -> Any:
+        """The same fit as scikit-learn's own `LogisticRegressionCV`. See `LogisticRegression`."""
+        (Cs, alphas), ratios = self._grid(), self._ratios()
+        arguments = {"Cs": Cs, "alphas": alphas, "l1_ratios": ratios}
+        if not scoring.is_default(self.scoring):
+            arguments["scoring"] = self.scoring
+        arguments["use_legacy_attributes"] = False
+        return plain_copy(self, sklearn_linear.LogisticRegressionCV, arguments, ratios.any())

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogreg.estimators import fitting
+from fastlogreg.estimators.classes import linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.options import check_options
 from fastlogreg.estimators.summary import SummaryMixin
@@ -59,23 +60,26 @@ class FirthLogisticRegression(SummaryMixin):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to the log odds."""
         check_options(self)
-        source, classes = training_data(X, y, sample_weight, offset, None, self.n_jobs)
-        if len(classes) > 2:
+        data = training_data(X, y, sample_weight, offset, None, self.n_jobs)
+        if data.kept.size > 2:
             raise ValueError(
-                f"Only binary classification is supported. y has {len(classes)} classes: use "
+                f"Only binary classification is supported. y has {data.kept.size} classes: use "
                 "LogisticRegression, whose penalty also keeps the estimates finite."
             )
-        objective = self._objective(source, Loss(2))
-        with serial_blas():
-            result = Firth(objective).fit(self.tol, self.max_iter)[0]
-        coef, intercept = fitting.own_units(objective, result.params)
-        model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
-        self._adopt(X, model | {"multi_class_": "binary"} | fitting.describe(objective, result))
-        if not result.converged:
+        if data.kept.size == 1:
+            coef, intercept, fitted = sole_class_fit(data.source)
+        else:
+            objective = self._objective(data.source, Loss(2))
+            with serial_blas():
+                result = Firth(objective).fit(self.tol, self.max_iter)[0]
+            coef, intercept = fitting.own_units(objective, result.params)
+            fitted = fitting.describe(objective, result)
+        self._adopt(X, fitted | linear_model(data, coef, intercept, "auto"))
+        if not self.converged_:
             fitting.warn(
                 ConvergenceWarning(
-                    f"The fit stopped short of the optimum after {result.n_iter} iterations. "
-                    "Raise max_iter, or look for extreme values in X."
+                    f"The fit stopped short of the optimum after {self.n_iter_[0]} iterations. "
+                    "Raise `max_iter`, or look for extreme values in X."
                 )
             )
         return self
@@ -89,7 +93,7 @@ class FirthLogisticRegression(SummaryMixin):
 
         if request.cov != "model":
             raise ValueError(
-                f"cov={request.cov!r} does not apply to Firth's method, whose intervals and tests "
-                "come from the penalised likelihood. Leave cov and groups unset."
+                f"`cov={request.cov!r}` does not apply to Firth's method, whose intervals and "
+                "tests come from the penalised likelihood. Leave `cov` and `groups` unset."
             )
         return profiled(request)

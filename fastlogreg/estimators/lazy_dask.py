@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastlogreg.estimators.data import Arrange, Data, class_multipliers, kept_classes
+from fastlogreg.estimators.classes import (
+    Arrange,
+    Data,
+    check_several,
+    class_multipliers,
+    kept_classes,
+)
 from fastlogreg.estimators.lazy import for_workers
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
@@ -37,12 +43,13 @@ def training_data(
         multipliers = class_multipliers(class_weight, classes, totals)
         totals = totals * multipliers
     order = arrange(classes, _label_type(scans)) if arrange else np.arange(len(classes))
-    kept, places = kept_classes(classes, totals, order)
+    check_several(classes)
+    kept, places = kept_classes(totals, order)
     numbers = {label: at for at, label in enumerate(classes.tolist())}
     coding = Coding(numbers, places, multipliers, kept.size)
     weighted = sample_weight is not None or class_weight is not None
     source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs), weighted)
-    return Data(source, classes[kept])
+    return Data(source, classes, order, kept)
 
 
 def _labelled(

@@ -1,26 +1,33 @@
 """`LogisticRegression`."""
 
+import math
+import warnings
 from typing import Any, Self
 
-import numpy as np
+from sklearn import linear_model as sklearn_linear
 from sklearn.utils.metaestimators import available_if
 
-from fastlogreg.estimators import fitting
+from fastlogreg.estimators import callbacks, fitting
+from fastlogreg.estimators.classes import Data, linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
-from fastlogreg.estimators.options import check_options, inverse_strength, strength
+from fastlogreg.estimators.export import plain_copy
+from fastlogreg.estimators.options import TEXTBOOK, check_options, inverse_strength, strength
+from fastlogreg.estimators.stream import learn_chunk
 from fastlogreg.estimators.summary import SummaryMixin
-from fastlogreg.kernels.jit import Array
-from fastlogreg.objective import Objective
 
 
 def _streams(model: "LogisticRegression") -> bool:
-    if model.solver != "sgd":
-        raise AttributeError('partial_fit needs solver="sgd".')
+    if model.solver != "sgd" or isinstance(model, sklearn_linear.LogisticRegressionCV):
+        raise AttributeError('partial_fit needs LogisticRegression(solver="sgd").')
     return True
 
 
-class LogisticRegression(SummaryMixin):
-    """Logistic regression that reaches the optimum on raw data; a drop-in for scikit-learn's.
+def _has_callbacks(model: "LogisticRegression") -> bool:
+    return hasattr(sklearn_linear.LogisticRegression, "set_callbacks")
+
+
+class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
+    """Logistic regression that reaches the optimum on raw data; a subclass of scikit-learn's.
 
     It minimises F = sum(weight * log loss) + penalty / C, with a free intercept.
 
@@ -58,7 +65,8 @@ class LogisticRegression(SummaryMixin):
     Attributes
     ----------
     coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_
-        As in scikit-learn; the first two are always float64.
+        As in scikit-learn; the first two are always float64. A class that has no weight has
+        zero coefficients and an intercept of minus infinity.
     converged_ : bool
         Whether the accuracy promise was kept. If not, `fit` warned.
     n_passes_ : int
@@ -115,31 +123,66 @@ class LogisticRegression(SummaryMixin):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to the log odds."""
-        check_options(self)
-        source, classes = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
-        loss, kind = fitting.choose_loss(self.multi_class, len(classes))
-        C, l1_ratio = strength(self.penalty, inverse_strength(self.C, self.alpha), self.l1_ratio)
-        objective = fitting.make_objective(self, source, loss, C, l1_ratio)
-        start = self._previous(objective, classes) if self.warm_start else None
-        result = fitting.solve(self, objective, start, self.verbose)
-        warning = fitting.verdict(self, objective, result, X)
-        coef, intercept = fitting.own_units(objective, result.params)
-        model = {"coef_": coef, "intercept_": intercept, "classes_": classes, "multi_class_": kind}
-        if self.solver == "sgd":  # `partial_fit` goes on from here
-            model |= {"rows_seen_": source.n_rows, "weight_seen_": source.weight}
-        self._adopt(X, model | fitting.describe(objective, result))
-        fitting.warn(warning)
+        fitting.warn(callbacks.run(self, self._fit, X, y, sample_weight, offset))
         return self
 
-    def _previous(self, objective: Objective, classes: Array) -> Array | None:
-        """The last fit's parameters, if they suit this one."""
-        if "coef_" not in vars(self) or not np.array_equal(
-            getattr(self, "classes_", classes), classes
-        ):
-            return None
-        coef, intercept = self._weights()
-        suits = coef.shape == (objective.source.n_features, objective.loss.n_scores)
-        return objective.pack(coef, intercept) if suits else None
+    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Warning | None:
+        check_options(self)
+        penalty = self._strength()
+        data = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
+        fitted, warning = self._solve(X, data, penalty, self.warm_start, self.verbose)
+        if self.solver == "sgd":  # `partial_fit` goes on from here
+            fitted |= {"rows_seen_": data.source.n_rows, "weight_seen_": data.source.weight}
+        self._adopt(X, fitted)
+        return warning
+
+    def _solve(
+        self, X: Any, data: Data, penalty: tuple[float, float], warm: bool = False, verbose: int = 0
+    ) -> tuple[dict[str, Any], Warning | None]:
+        """The attributes of the fit at this C and l1_ratio, and any warning that it deserves."""
+        if data.kept.size == 1:
+            coef, intercept, fitted = sole_class_fit(data.source)
+            return fitted | linear_model(data, coef, intercept, self.multi_class), None
+        loss, _ = fitting.choose_loss(self.multi_class, data.kept.size)
+        objective = fitting.make_objective(self, data.source, loss, *penalty)
+        start = self._warm_start(objective, data) if warm else None
+        result = fitting.solve(self, objective, start, verbose)
+        warning = fitting.verdict(self, objective, result, X)
+        model = linear_model(data, *fitting.own_units(objective, result.params), self.multi_class)
+        return fitting.describe(objective, result) | model, warning
+
+    def _strength(self) -> tuple[float, float]:
+        return strength(self.penalty, inverse_strength(self.C, self.alpha), self.l1_ratio)
+
+    def _validate_params(self) -> None:
+        """scikit-learn's own check would refuse the arguments and values that are added here."""
+        check_options(self)
+
+    @property
+    def solver_(self) -> str:
+        self._check_fitted()
+        return self.solver if self.solver in TEXTBOOK else "auto"
+
+    def to_sklearn(self) -> Any:
+        """The same fit as scikit-learn's own class, for tools that look up the exact type.
+
+        That class has no threshold, offset or one-vs-rest, so a model that uses one is refused.
+        """
+        C, l1_ratio = self._strength()
+        l1_ratio = l1_ratio if math.inf > C else 0.0
+        arguments = {"C": C, "alpha": 1 / C, "l1_ratio": l1_ratio}
+        return plain_copy(self, sklearn_linear.LogisticRegression, arguments, l1_ratio > 0)
+
+    @available_if(_has_callbacks)
+    def set_callbacks(self, *callbacks: Any) -> Self:
+        """Have scikit-learn's callbacks called as each `fit` begins and ends."""
+        if callbacks:
+            warnings.warn(
+                "Callbacks are called as the fit begins and ends, and not at each iteration, so "
+                "they cannot stop it. For its progress, use verbose or cost_history_.",
+                stacklevel=2,
+            )
+        return super(sklearn_linear.LogisticRegression, self).set_callbacks(*callbacks)
 
     @available_if(_streams)
     def partial_fit(
@@ -149,8 +192,6 @@ class LogisticRegression(SummaryMixin):
 
         The penalty is that of a fit to every row seen so far, whose weight is `weight_seen_`.
         """
-        from fastlogreg.estimators.stream import learn_chunk
-
         check_options(self)
         self._adopt(X, learn_chunk(self, X, y, classes, sample_weight, offset))
         return self

@@ -11,7 +11,10 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.sources.convert import per_row
 
 # scikit-learn's names all run "auto", so that nobody is slower for having named one.
-TUNED = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+TUNED = (
+    "auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky",
+    "sag", "saga",
+)  # fmt: skip
 TEXTBOOK = ("gd", "sgd", "cg", "bfgs", "newton")
 _UNSET = ("auto", "deprecated")  # the second is scikit-learn's default, met in its get_params()
 
@@ -88,11 +91,16 @@ def check_options(estimator: Any) -> None:
                 _ACCEPTED[name] = value
 
 
+def is_unset(value: Any, default: float) -> bool:
+    """Whether C or alpha, or a grid of either, was left as it is here or in scikit-learn."""
+    return _is(value, default) or _is(value, "deprecated")
+
+
 def inverse_strength(C: Any, alpha: Any, default: float = 1.0, names: str = "C or alpha") -> Any:
     """C, or the grid of Cs, whether it was given as itself or as scikit-learn's newer 1 / C."""
     if _is(alpha, default):
         return default if _is(C, "deprecated") else C
-    if not (_is(C, default) or _is(C, "deprecated")):
+    if not is_unset(C, default):
         raise ValueError(f"Set either {names}, but not both: each is the inverse of the other.")
     if default != 1 and _whole(alpha):  # a count
         return alpha

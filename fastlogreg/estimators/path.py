@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogreg.estimators import fitting
+from fastlogreg.estimators.classes import sole_class_fit, widen
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.options import TUNED, check_options, penalty_factors, strength
@@ -93,15 +94,25 @@ def logistic_path(
         raise ValueError("logistic_path takes Cs, not C or alpha.")
     model, Cs = LogisticRegression(**options), grid(Cs)
     check_options(model)
-    source, classes = training_data(X, y, sample_weight, offset, model.class_weight, model.n_jobs)
-    loss, _ = fitting.choose_loss(model.multi_class, len(classes))
+    source, classes, _, kept = training_data(
+        X, y, sample_weight, offset, model.class_weight, model.n_jobs
+    )
+    n_scores = len(classes) if len(classes) > 2 else 1
+    coefs, intercepts = (
+        np.empty((Cs.size, n_scores, source.n_features)),
+        np.empty((Cs.size, n_scores)),
+    )
+    layout = kept, len(classes), model.multi_class == "ovr"
+    if kept.size == 1:
+        coef, intercept, _ = sole_class_fit(source)
+        coefs[:], intercepts[:] = widen(coef, intercept, *layout)
+        return Path(Cs, coefs, intercepts, classes)
+    loss, _ = fitting.choose_loss(model.multi_class, kept.size)
     objective = fitting.make_objective(model, source, loss, 1.0, 0.0)
-    coefs = np.empty((Cs.size, loss.n_scores, source.n_features))
-    intercepts = np.empty((Cs.size, loss.n_scores))
     with fitting.progress(model.verbose, "fit") as show:
         for at, here, result in walk(model, objective, Cs, model.l1_ratio):
             fitting.warn(fitting.verdict(model, here, result, X))
-            coefs[at], intercepts[at] = fitting.own_units(here, result.params)
+            coefs[at], intercepts[at] = widen(*fitting.own_units(here, result.params), *layout)
             if show:
                 show(f"C = {Cs[at]:.3g}")
     return Path(Cs, coefs, intercepts, classes)

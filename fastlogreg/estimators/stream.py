@@ -7,8 +7,14 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.data import class_multipliers, kept_classes, labelled_rows
-from fastlogreg.estimators.options import inverse_strength, strength
+from fastlogreg.estimators.classes import (
+    Data,
+    check_several,
+    check_some_weight,
+    class_multipliers,
+    linear_model,
+)
+from fastlogreg.estimators.data import labelled_rows
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, encode
@@ -26,7 +32,7 @@ def _classes(model: Any, classes: Any) -> Array:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return known
     given = encode(as_vector(classes)).classes
-    kept_classes(given, np.ones(len(given)), np.arange(len(given)))
+    check_several(given)
     if known is not None and not np.array_equal(known, given):
         raise ValueError(f"classes={given} is not the same as on the last call: {known}.")
     return given
@@ -48,8 +54,7 @@ def _chunk(
         raise ValueError("A stream's class totals are unknown: give class_weight as a dict.")
     if model.class_weight is not None:
         weights = weights * class_multipliers(model.class_weight, classes, ABSENT)[index]
-    if not weights.any():
-        raise ValueError("Every row has zero weight. Give some rows a weight above 0.")
+    check_some_weight(weights)
     totals = np.bincount(index, weights, len(classes))
     offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
     return MemorySource(matrix, index, totals, weights, offsets, thread_count(model.n_jobs))
@@ -63,12 +68,15 @@ def learn_chunk(
     if "coef_" in old:
         model.decision_function(X)  # raises if the columns have changed
     source = _chunk(model, X, y, classes, sample_weight, offset)
-    loss, kind = fitting.choose_loss(model.multi_class, len(classes))
-    C, l1_ratio = strength(model.penalty, inverse_strength(model.C, model.alpha), model.l1_ratio)
-    objective = fitting.make_objective(model, source, loss, C, l1_ratio).uncentred()
+    loss, _ = fitting.choose_loss(model.multi_class, len(classes))
+    objective = fitting.make_objective(model, source, loss, *model._strength()).uncentred()
     if objective.has_l1:
         raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
-    params = objective.pack(*model._weights()) if "coef_" in old else np.zeros(objective.size)
+    params = np.zeros(objective.size)
+    if "coef_" in old:
+        coef, intercept = model._weights()
+        # A class that had no weight in `fit` may have some now, so its intercept starts afresh.
+        params = objective.pack(coef, np.where(np.isinf(intercept), 0.0, intercept))
     history = list(old.get("cost_history_", ()))
     weight, rows = source.weight, old.get("rows_seen_", 0)
     total = old.get("weight_seen_", 0.0) + weight
@@ -84,11 +92,11 @@ def learn_chunk(
     history.append(point.loss / weight + (point.value - point.loss) / total)
     coef, intercept = fitting.own_units(objective, params)
     names = {name: old[name] for name in ["feature_names_in_"] if name in old}
-    return names | {
-        "coef_": coef,
-        "intercept_": intercept,
-        "classes_": classes,
-        "multi_class_": kind,
+    every = np.arange(len(classes))
+    linear = linear_model(Data(source, classes, every, every), coef, intercept, model.multi_class)
+    return {
+        **names,
+        **linear,
         "n_features_in_": source.n_features,
         "n_iter_": np.array([len(history)], np.int32),
         "n_passes_": source.tally.passes,

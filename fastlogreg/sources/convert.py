@@ -14,6 +14,7 @@ from fastlogreg.sources.sparse import Compressed
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _TALL_FRAME = 5_000  # from this many rows, fetching a frame's columns beats copying them
+_NAT = float(np.iinfo(np.int64).min)  # what NumPy makes of NaT, the missing date or duration
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -33,10 +34,25 @@ def as_matrix(X: Any) -> Matrix:
 
 
 def _from_anything(X: Any) -> Matrix:
-    if np.ma.is_masked(X):
-        X = X.astype(np.float64).filled(np.nan)
-    checked = check_array(X, accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
-    return Compressed.of(checked) if sp.issparse(checked) else _from_array(np.asarray(checked))
+    if isinstance(X, list | tuple) and any(map(np.ma.is_masked, X)):
+        X = np.ma.array(X)
+    checked = check_array(_unmasked(X), accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
+    if sp.issparse(checked):
+        return Compressed.of(checked)
+    return _from_array(_without_nat(np.asarray(checked), X))
+
+
+def _unmasked(values: Any) -> Any:
+    """A masked value is missing, whatever number lies under the mask."""
+    return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else values
+
+
+def _without_nat(floats: Array, given: Any) -> Array:
+    """`floats`, made from `given`, with NaN for each NaT."""
+    if getattr(getattr(given, "dtype", None), "kind", "O") not in "mMO":
+        return floats
+    gaps = floats == _NAT
+    return np.where(gaps, np.nan, floats) if gaps.any() else floats
 
 
 def _from_array(X: Array) -> Matrix:
@@ -65,6 +81,12 @@ def _from_frame(frame: Any) -> Matrix:
 def _from_other_frame(frame: Any) -> Matrix:
     """Nullable, sparse, categorical or text columns."""
     for name, column in frame.items():
+        if (count := _unordered_categories(column)) > 2:
+            raise ValueError(
+                f"X has a categorical column, {name!r}, whose {count} categories have no order, so "
+                "that one slope would be meaningless. Encode it, for example with "
+                "pandas.get_dummies or OneHotEncoder; or if it is a quantity, use astype(float)."
+            )
         try:
             if column.dtype.kind in "mM":
                 raise TypeError("it holds dates or durations")
@@ -78,6 +100,14 @@ def _from_other_frame(frame: Any) -> Matrix:
     return _from_anything(frame)
 
 
+def _unordered_categories(column: Any) -> int:
+    """How many categories a column declares, in pandas' type or Arrow's; 0 if they are ordered."""
+    declared = getattr(column.dtype, "pyarrow_dtype", column.dtype)
+    if getattr(declared, "ordered", True):
+        return 0
+    return len(declared.categories) if hasattr(declared, "categories") else column.nunique()
+
+
 def check_length(name: str, shape: tuple[int, ...], size: int, each: str = "row") -> None:
     if shape != (size,):
         raise ValueError(
@@ -88,7 +118,7 @@ def check_length(name: str, shape: tuple[int, ...], size: int, each: str = "row"
 
 def per_row(name: str, values: Any, size: int, each: str = "row", signed: bool = True) -> Array:
     """One finite float64 for each row (or column) of X. A single number stands for all."""
-    array = np.asarray(values, np.float64)
+    array = _without_nat(np.asarray(_unmasked(values), np.float64), values)
     if array.ndim == 0:
         array = np.full(size, array)
     check_length(name, array.shape, size, each)

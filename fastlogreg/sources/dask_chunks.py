@@ -21,7 +21,7 @@ from dask.base import get_scheduler
 
 from fastlogreg.kernels.threads import serial_blas, thread_count
 from fastlogreg.sources.convert import check_length
-from fastlogreg.sources.dask_graph import needed, take_private
+from fastlogreg.sources.dask_graph import needed, shuffles, take_private
 from fastlogreg.sources.dask_workers import Home, batches, fetching, this_home
 
 _FAN_IN = 16  # results merged by one task: few tasks, and few results in memory at once
@@ -57,17 +57,23 @@ def _length(block: Any) -> int:
     return int(block.shape[0])
 
 
+def _joined(blocks: Sequence[Any], axis: int) -> Any:
+    """NumPy's plain `concatenate` would drop a mask, and with it the sign of a missing value."""
+    join = np.ma.concatenate if any(map(np.ma.is_masked, blocks)) else np.concatenate
+    return join(blocks, axis)
+
+
 def _side_by_side(*blocks: Any) -> Any:
     if type(blocks[0]).__module__.startswith("sparse"):  # the `sparse` package's arrays
         blocks = tuple(block.asformat("coo").tocsr() for block in blocks)
     if len(blocks) == 1:
         return blocks[0]
-    return sp.hstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.hstack(blocks)
+    return sp.hstack(blocks, format="csr") if sp.issparse(blocks[0]) else _joined(blocks, axis=1)
 
 
 def _cut(spans: list[slice], *blocks: Any) -> Any:
     pieces = [getattr(block, "iloc", block)[at] for block, at in zip(blocks, spans, strict=True)]
-    return pd.concat(pieces) if hasattr(pieces[0], "iloc") else np.concatenate(pieces)
+    return pd.concat(pieces) if hasattr(pieces[0], "iloc") else _joined(pieces, axis=0)
 
 
 def _attempt(job: Job, chunk: int, *blocks: Any) -> Any:
@@ -147,14 +153,27 @@ class Chunks:
         columns = [self._nodes(name, n_chunks) for name in self._inputs]
         self._rows = list(zip(*columns, strict=True))
         self._graph = convert_legacy_graph(self._given)
+        self._check_same_order()
         self._plans: dict[bool, tuple[dict[Any, Any], list[Any]]] = {}
+
+    def _shuffles(self, name: str) -> set[Any]:
+        return shuffles(self._graph, list(chain(*self._inputs[name].keys)))
+
+    def _check_same_order(self) -> None:
+        """Inputs that go through one shuffle, in one computation, are reordered alike."""
+        names = [name for name, each in self._inputs.items() if isinstance(each, _Input)]
+        for name in names[1:]:
+            if self._shuffles(name) != self._shuffles("X"):
+                raise _reordered(
+                    f"the rows of X and {name}", f"take both X and {name} from the result"
+                )
 
     def _from_memory(self, name: str, values: Any) -> _Input:
         """Hand the values to Dask once, in X's chunks, so that they do not travel at each pass."""
         self._measure()
         assert self.sizes is not None
         values = pd.Series(values, copy=False) if hasattr(values, "categories") else values
-        values = values if isinstance(values, pd.Series) else np.asarray(values)
+        values = values if isinstance(values, pd.Series) else np.asanyarray(values)
         check_length(name, values.shape[:1], sum(self.sizes))
         stops, key = np.cumsum(self.sizes), _name(name)
         pieces = {
@@ -290,6 +309,8 @@ class Chunks:
 
     def lazy(self, job: Job, like: np.ndarray) -> da.Array:
         """The job's results one below another, not yet computed. Their rows are as in `like`."""
+        if self._shuffles("X"):
+            raise _reordered("the predictions and their rows", "take X from the result")
         if sum(isinstance(each, _Input) for each in self._inputs.values()) > 1:
             self._align(trusting=False)
         name, across = _name("predict"), (0,) * (like.ndim - 1)
@@ -305,6 +326,13 @@ class Chunks:
 def changed() -> ValueError:
     return ValueError(
         "The data changed between two reads. Seed whatever in it is random, or persist() it."
+    )
+
+
+def _reordered(what: str, then: str) -> ValueError:
+    return ValueError(
+        "Dask's shuffle, which merge, set_index and sort_values use, orders the rows anew in each "
+        f"computation, so {what} would not match. Call persist() on the shuffled table, and {then}."
     )
 
 

@@ -1,4 +1,4 @@
-"""Pruning a Dask graph, and finding the tasks that can be fused."""
+"""Pruning a Dask graph, and finding the tasks that can be fused or that shuffle rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +16,21 @@ def needed(graph: dict[Any, GraphNode], keys: list[Any]) -> dict[Any, GraphNode]
         if key in graph and key not in found:
             found[key] = graph[key]
             keys.extend(graph[key].dependencies)
+    return found
+
+
+def shuffles(graph: dict[Any, GraphNode], keys: list[Any]) -> set[Any]:
+    """A key for each shuffle that these keys need, whose rows come in no repeatable order.
+
+    A shuffle on disk has one store, and one between workers has one barrier. A shuffle by
+    tasks is repeatable, and so is the rechunking of an array, which has a barrier of another kind.
+    """
+    found = set()
+    for key, node in needed(graph, keys).items():
+        name = key[0] if isinstance(key, tuple) else key
+        between_workers = type(getattr(node, "spec", None)).__name__ == "DataFrameShuffleSpec"
+        if between_workers or str(name).startswith("zpartd-"):
+            found.add(key)
     return found
 
 

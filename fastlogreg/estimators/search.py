@@ -1,0 +1,106 @@
+"""The search of a cross-validation: a path of fits on each fold, and their held-out scores."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg.estimators import fitting
+from fastlogreg.estimators.classes import Data, sole_class_fit, widen
+from fastlogreg.estimators.folds import Fit, Fold
+from fastlogreg.estimators.path import walk
+from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.threads import serial_blas
+from fastlogreg.limits import require_memory
+from fastlogreg.sources import MemorySource
+
+
+class Search:
+    """Arrays whose first three axes are (folds, l1_ratios, Cs)."""
+
+    def __init__(self, model: Any, data: Data, n_folds: int, ratios: Array, Cs: Array) -> None:
+        self._model, self._data, self._ratios, self._Cs = model, data, ratios, Cs
+        shape, n_classes = (n_folds, ratios.size, Cs.size), len(data.classes)
+        each = n_classes if n_classes > 2 else 1, data.source.n_features + 1
+        n_values = np.prod([*shape, *each], dtype=float)
+        require_memory(8 * n_values, "Keeping every fold's coefficients", "Use fewer Cs or folds.")
+        self.paths = np.full((*shape, *each), np.nan)  # the last column holds the intercepts
+        self.scores, self.n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
+        self.complete = np.zeros(n_folds, bool)  # whether a fold trained on every class
+        self.n_short = 0  # fits that stopped short of the optimum
+        self._guides: dict[Any, list[Fit]] = {}  # the latest path on each set of classes
+
+    def run(self, X: Any, splits: list[tuple[Array, Array]], metadata: dict[str, Any]) -> None:
+        """Fill the arrays. `metadata` is for the scorer."""
+        model, (source, classes, _, kept) = self._model, self._data
+        assert isinstance(source, MemorySource)
+        if sp.issparse(X) and (model.scoring is not None or model.multi_class == "ovr"):
+            X = X.tocsr()  # its held-out rows will be copied
+        with serial_blas(), fitting.progress(model.verbose, "fit") as show:
+            for f, split in enumerate(splits):
+                train = split[0]
+                if not train.size or (source.weights.size and not source.weights[train].any()):
+                    message = f"Fold {f} has no training rows that have weight; it is left out."
+                    warnings.warn(message, stacklevel=5)
+                    continue
+                fold = Fold(model, source, classes[kept], split, metadata)
+                self.complete[f] = not fold.lacking.size
+                if fold.lacking.size:
+                    warnings.warn(
+                        f"Fold {f} has no training rows of class {fold.lacking.tolist()}, so it "
+                        "gives them probability 0. Use stratified or shuffled folds.",
+                        stacklevel=5,
+                    )
+                layout = kept[fold.data.kept], len(classes), model.multi_class == "ovr"
+                for r in range(self._ratios.size):
+                    fits = self._path(fold, f, r, show)
+                    self.paths[f, r] = [np.column_stack(widen(*fit, *layout)) for fit in fits]
+                    self.scores[f, r] = fold.scores(fits, X) if kept.size > 1 else 0.0
+
+    def _path(self, fold: Fold, f: int, r: int, show: Any) -> list[Fit]:
+        if fold.data.kept.size == 1:
+            return [sole_class_fit(fold.data.source)[:2]] * self._Cs.size
+        fits: list[Any] = [None] * self._Cs.size
+        key = r, fold.data.kept.tobytes()
+        guide = self._guides[key] if key in self._guides and fold.firm else None
+        for c, objective, result in walk(
+            self._model, fold.objective, self._Cs, self._ratios[r], guide
+        ):
+            fits[c] = fitting.own_units(objective, result.params)
+            self.n_iter[f, r, c] = result.n_iter
+            self.n_short += 0 if result.converged else 1
+            if show:
+                show(f"of {self.n_iter.size}")
+        self._guides[key] = fits
+        return fits
+
+    def best_overall(self) -> tuple[Array, Array]:
+        """The positions of the l1_ratio and the C whose mean score is the best."""
+        return _best(self._ranked(self._scored()).mean(axis=0, keepdims=True))
+
+    def best_by_fold(self) -> tuple[Array, Array, Array]:
+        """The folds that have a score and every class, and the positions of each one's best."""
+        folds = self._scored() & self.complete
+        if not folds.any():
+            raise ValueError(
+                "No fold has training rows of every class, so their coefficients cannot be "
+                "averaged. Use stratified or shuffled folds, or refit=True."
+            )
+        return np.flatnonzero(folds), *_best(self._ranked(folds))
+
+    def _scored(self) -> Array:
+        scored = ~np.isnan(self.scores).all(axis=(1, 2))
+        if not scored.any():
+            raise ValueError("No fold has a score. Use fewer folds, or another scoring.")
+        return scored
+
+    def _ranked(self, folds: Array) -> Array:
+        return np.nan_to_num(self.scores[folds], nan=-np.inf, neginf=-np.inf)
+
+
+def _best(scores: Array) -> tuple[Array, Array]:
+    """For each (l1_ratios, Cs) table, where its greatest is. A tie goes to the earlier C."""
+    by_C = scores.transpose(0, 2, 1)
+    c, r = np.unravel_index(by_C.reshape(len(by_C), -1).argmax(axis=1), by_C.shape[1:])
+    return r, c
