@@ -149,7 +149,9 @@ def test_weights_are_repeated_rows_in_any_storage(kind, cov):
     counts = np.random.default_rng(2).integers(0, 4, len(y))
     rows, groups = np.repeat(np.arange(len(y)), counts), np.arange(len(y)).astype(str)
     given = (groups, groups[rows]) if cov == "cluster" else (None, None)
-    ours = summarise(sp.csr_array(X), y, counts, kind, cov=cov, groups=given[0])
+    ours = summarise(
+        sp.csr_array(X), y, counts, kind, cov=cov, groups=given[0], weight_type="frequency"
+    )
     repeated = summarise(X[rows], y[rows], None, kind, cov=cov, groups=given[1])
     assert_allclose(ours.table, repeated.table, rtol=1e-6)
     assert_allclose(*([getattr(each, name) for name in FIGURES] for each in (ours, repeated)))
@@ -221,7 +223,7 @@ def test_complete_separation_leaves_no_p_value():
         ({"C": np.inf, "multi_class": "ovr"}, {}, "One-vs-rest"),
         ({"C": np.inf, "class_weight": "balanced"}, {}, "class_weight.*HC0"),
         ({"C": np.inf}, {"cov": "HC2"}, "leverage"),
-        ({"C": np.inf}, {"cov": "robust"}, "cov must be"),
+        ({"C": np.inf}, {"cov": "robust"}, "`cov` must be"),
         ({"C": np.inf}, {"cov": "cluster"}, "groups"),
         ({"C": np.inf}, {"groups": np.arange(300)}, "groups"),
         ({"C": np.inf}, {"cov": "cluster", "groups": np.zeros(300)}, "2 groups"),

@@ -9,9 +9,12 @@ from sklearn.utils.validation import validate_data
 
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
-from fastlogreg.estimators.data import Data, training_data
+from fastlogreg.estimators.classes import Data
+from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.lazy import header, is_dask
 from fastlogreg.estimators.options import check_options, inverse_strength, strength
+from fastlogreg.estimators.pairing import check_row_order
+from fastlogreg.inference import weights
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.objective import Objective
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _grouped(
-    source: Source, X: Any, y: Any, weights: Any, offset: Any, groups: Any, n_jobs: int | None
+    source: Source, X: Any, y: Any, weight: Any, offset: Any, groups: Any, n_jobs: int | None
 ) -> "Grouped":
     """The source's `gather`, for jobs that also take the groups of their rows."""
     if not (is_dask(X) and is_dask(groups)):
@@ -35,8 +38,27 @@ def _grouped(
     if is_dask(X):
         from fastlogreg.estimators import lazy_dask
 
-        return lazy_dask.grouped(source, X, y, weights, offset, groups, n_jobs)
+        return lazy_dask.grouped(source, X, y, weight, offset, groups, n_jobs)
     return lambda job, *arguments, merge: source.gather(job, groups, *arguments, merge=merge)
+
+
+def _check_inference(
+    objective: Objective, weighting: weights.Weighting, cov: str, groups: Any
+) -> None:
+    """Refuse standard errors that do not hold for this fit."""
+    from fastlogreg.inference.covariance import check_kind
+
+    if not objective.penalty.free.all():
+        raise ValueError(
+            "Wald p-values do not hold for a penalised fit. Fit again with C=np.inf "
+            "(for cross-validation, with LogisticRegression)."
+        )
+    check_kind(cov, objective.loss, groups)
+    if weighting.multipliers is not None and cov == "model" and weighting.type != "sampling":
+        raise ValueError(
+            "Model-based standard errors do not hold after class_weight. "
+            "Ask for robust ones, such as `cov='HC0'`."
+        )
 
 
 class SummaryMixin(LinearClassifier):
@@ -51,39 +73,49 @@ class SummaryMixin(LinearClassifier):
         cov: str = "model",
         groups: Any = None,
         level: float = 0.95,
+        weight_type: weights.WeightType | None = None,
     ) -> "Summary":
         """Coefficients, standard errors, p-values and intervals at the exact optimum.
 
         X, y, `sample_weight` and `offset` must be those of the fit, which must be unpenalised.
         `cov` is "model", "HC0" to "HC3" or, with a label a row in `groups`, "cluster".
+        `weight_type` is "frequency" if a weight counts repeats of its row, or "sampling" for a
+        survey's weights. Unstated, whole numbers are frequencies and others sampling weights.
         """
-        from fastlogreg.inference import covariance, optimum, summary
+        from fastlogreg.inference import optimum, summary
 
         self._check_fitted()
         check_options(self)
         if not (isinstance(level, Real) and 0 < level < 1):
-            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+            raise ValueError(f"`level` must be between 0 and 1, such as 0.95; got {level!r}.")
         validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
-        source, multipliers = self._rows(X, y, sample_weight, offset)
+        weights.check_weight_type(weight_type, sample_weight is not None, "sample_weight")
+        check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
+        source, plain, multipliers = self._rows(X, y, sample_weight, offset)
+        if sample_weight is not None and weight_type is None:
+            weight_type = weights.infer_weight_type(plain, cov)
+        weighting = weights.weighting(source, weight_type, multipliers)
+        classes = self.classes_[self._kept()].tolist()
+        weightless = np.delete(self.classes_, self._kept()).tolist()
+        if len(classes) == 1:
+            return summary.of_sole_class(classes[0], weightless, weighting, cov, float(level))
         objective, params = self._as_fitted(source)
-        if not objective.penalty.free.all():
-            raise ValueError(
-                "Wald p-values do not hold for a penalised fit. Fit again with C=np.inf "
-                "(for cross-validation, with LogisticRegression)."
-            )
-        covariance.check_kind(cov, objective.loss, groups)
-        if multipliers is not None and cov == "model":
-            raise ValueError(
-                "Model-based standard errors do not hold after class_weight. "
-                "Ask for robust ones, such as cov='HC0'."
-            )
+        _check_inference(objective, weighting, cov, groups)
         if groups is not None:
             groups = _grouped(source, X, y, sample_weight, offset, groups, self.n_jobs)
         names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(source.n_features)])
         request = summary.Request(
-            objective, params, self.get_params()["tol"], list(names), self.classes_.tolist(),
-            multipliers, cov, groups, float(level),
-        )  # fmt: skip
+            objective=objective,
+            params=params,
+            tol=self.get_params()["tol"],
+            features=list(names),
+            classes=classes,
+            weightless=weightless,
+            weighting=weighting,
+            cov=cov,
+            groups=groups,
+            level=float(level),
+        )
         try:
             with serial_blas():
                 return self._summarise(request)
@@ -97,33 +129,35 @@ class SummaryMixin(LinearClassifier):
                 f"The fit's gradient is not near zero on these rows. {remedy}."
             ) from None
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Source, Array | None]:
-        """The rows as `fit` saw them, and what `class_weight` multiplied each class's weight by."""
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[Source, Source, Array | None]:
+        """The rows as `fit` saw them, the same without `class_weight`, and its multipliers."""
 
         def read(class_weight: Any) -> Data:
             return training_data(X, y, sample_weight, offset, class_weight, self.n_jobs, arrange)
 
         def arrange(classes: Array, y: Any) -> Array:
-            return np.argsort(pd.Index(self.classes_).get_indexer(classes))
+            return np.argsort(pd.Index(fitted).get_indexer(classes))
 
-        class_weight = vars(self).get("class_weight")
-        source, classes = read(class_weight)
+        fitted, class_weight = self.classes_[self._kept()], vars(self).get("class_weight")
+        data = read(class_weight)
+        source, classes = data.source, data.classes[data.kept]
         if source.n_features != self.n_features_in_:
             raise ValueError(
                 f"X has {source.n_features} features, but the fit had {self.n_features_in_}. "
                 "Pass the rows that it was fitted to."
             )
-        if classes.tolist() != self.classes_.tolist():
+        if classes.tolist() != fitted.tolist():
             raise ValueError(
-                f"y has the classes {classes[:10].tolist()}, but the fit had "
-                f"{self.classes_[:10].tolist()}. Pass the rows and weights that it was fitted to."
+                f"The classes that have weight are {classes[:10].tolist()}, but the fit had "
+                f"{fitted[:10].tolist()}. Pass the rows and weights that it was fitted to."
             )
         if class_weight is None:
-            return source, None
+            return source, source, None
         plain = read(None)
-        return source, source.totals / plain.source.totals[
-            pd.Index(plain.classes).get_indexer(classes)
-        ]
+        plain_totals = plain.source.totals[pd.Index(plain.kept).get_indexer(data.kept)]
+        return source, plain.source, source.totals / plain_totals
 
     def _objective(self, source: Source, loss: Any) -> Objective:
         state = vars(self)
@@ -133,13 +167,14 @@ class SummaryMixin(LinearClassifier):
 
     def _as_fitted(self, source: Source) -> tuple[Objective, Array]:
         """The objective that the fit minimised, on these rows, and its parameters."""
-        if self._one_vs_rest():
+        n_classes = self._kept().size
+        if self._one_vs_rest() and n_classes > 2:
             raise ValueError(
                 "One-vs-rest has no joint likelihood to summarise. Fit with "
                 "multi_class='multinomial', or fit each class as a binary model."
             )
-        objective = self._objective(source, fitting.choose_loss("auto", len(self.classes_))[0])
-        return objective, objective.pack(*self._weights())
+        objective = self._objective(source, fitting.choose_loss("auto", n_classes)[0])
+        return objective, objective.pack(*self._kept_weights())
 
     def _summarise(self, request: "Request") -> "Summary":
         from fastlogreg.inference.summary import wald

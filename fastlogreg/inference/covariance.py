@@ -1,4 +1,8 @@
-"""Sandwich covariances. A row of weight w counts as w rows, all in the same cluster."""
+"""Sandwich covariances, inv(H) M inv(H), where M sums s s' over the observations' gradients s.
+
+A row of frequency w is w observations, all in the same cluster, and adds w s s' to M. A row of
+sampling weight w is one observation whose gradient is w s, and adds w^2 s s'.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +14,7 @@ import scipy.sparse as sp
 from fastlogreg.inference import margins
 from fastlogreg.inference.coordinates import Coordinates
 from fastlogreg.inference.optimum import Optimum
+from fastlogreg.inference.weights import Weighting
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.limits import require_memory
@@ -27,15 +32,15 @@ Grouped = Callable[..., Any]
 
 def check_kind(kind: Any, loss: Loss, groups: Any) -> None:
     if not isinstance(kind, str) or kind not in KINDS:
-        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}; got {kind!r}.")
+        raise ValueError(f"`cov` must be one of {', '.join(map(repr, KINDS))}; got {kind!r}.")
     if kind in _LEVERAGE_POWER and loss.n_classes > 2:
         family = "an ordinal" if isinstance(loss, Ordinal) else "a softmax"
         raise ValueError(
-            f"cov={kind!r} needs one leverage a row, which {family} model does not have. "
-            "Use 'HC0' or 'HC1'."
+            f"`cov={kind!r}` needs one leverage a row, which {family} model does not have. "
+            "Use `cov='HC0'` or `cov='HC1'`."
         )
     if (kind == "cluster") != (groups is not None):
-        raise ValueError("cov='cluster' and groups go together: give both, or neither.")
+        raise ValueError("`cov='cluster'` and `groups` go together: give both, or neither.")
 
 
 class _Clusters(NamedTuple):
@@ -48,13 +53,20 @@ class _Clusters(NamedTuple):
 class _Rows:
     """Each row's gradient in whitened coordinates, with what a worker needs to compute it."""
 
-    def __init__(self, basis: Coordinates, params: Array, multipliers: Array) -> None:
+    def __init__(self, basis: Coordinates, params: Array, weighting: Weighting) -> None:
         objective = basis.objective
         self.loss, self.fit_intercept = objective.loss, objective.fit_intercept
         self.coef, self.intercept = objective.unpack(params)
         self.frame: Frame = basis.plain
         self.turn, self.shift, self.used = basis.turn, basis.shift, basis.used
-        self.multipliers = multipliers
+        self.weighting = weighting
+
+    def observation_weights(self, weights: Array, labels: Array) -> Array:
+        """The weight of one observation in each row: the factor of `weights` that is no repeat."""
+        if self.weighting.type == "sampling":
+            return weights
+        multipliers = self.weighting.multipliers
+        return np.ones(len(labels)) if multipliers is None else multipliers[labels]
 
     def slabs(self, part: MemorySource) -> Iterator[tuple[slice, Array, Array, Array]]:
         """Ranges of rows, with their centred values, first scores and gradients."""
@@ -74,16 +86,14 @@ class _Rows:
 def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> Array:
     meat = np.zeros((each.used.sum(),) * 2)
     for rows, values, scores, gradients in each.slabs(part):
-        multipliers = each.multipliers[part.labels[rows]]
-        weights = margins.weights_of(part, rows) * multipliers
+        row_weights = margins.weights_of(part, rows)
+        single = each.observation_weights(row_weights, part.labels[rows])
+        weights = row_weights * single
         if root is not None:
-            rest = np.where(
-                weights > 0, 1 - multipliers * margins.leverages(values, scores, root), 1
-            )
+            rest = np.where(weights > 0, 1 - single * margins.leverages(values, scores, root), 1)
             if rest.min() < 1e-9:
                 raise ValueError(
-                    "A row has a leverage of 1, so HC2 and HC3 are undefined. Weights count "
-                    "as repeated rows: scale up any that are below 1, or use 'HC0'."
+                    "A row has a leverage of 1, so HC2 and HC3 are undefined. Use `cov='HC0'`."
                 )
             weights /= rest**power
         gradients *= np.sqrt(weights)[:, None]
@@ -92,7 +102,7 @@ def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> 
 
 
 def _zero_sums(n_clusters: int, width: int) -> Array:
-    require_memory(8 * n_clusters * width, f"Summing {n_clusters:,} clusters", "Use cov='HC1'.")
+    require_memory(8 * n_clusters * width, f"Summing {n_clusters:,} clusters", "Use `cov='HC1'`.")
     return np.zeros((n_clusters, width))
 
 
@@ -119,27 +129,34 @@ def _add_clusters(one: _Clusters, other: _Clusters) -> _Clusters:
     return _Clusters(labels, sums)
 
 
-def sandwich(
-    optimum: Optimum, kind: str, n_rows: float, multipliers: Array, groups: Grouped | None
-) -> Array:
-    """The robust covariance. `multipliers` are the classes' weights, which repeat no row."""
-    basis, root = optimum.basis, optimum.root
-    source, each = basis.objective.source, _Rows(basis, optimum.params, multipliers)
+class Sandwich(NamedTuple):
+    covariance: Array
+    n_groups: int | None
+
+
+def sandwich(optimum: Optimum, kind: str, weighting: Weighting, groups: Grouped | None) -> Sandwich:
+    """The robust covariance. For sampling weights, the kind "model" is the design-based one."""
+    basis, root, n_obs = optimum.basis, optimum.root, weighting.n_obs
+    source, each = basis.objective.source, _Rows(basis, optimum.params, weighting)
+    n_groups = None
     if groups is not None:
         sums = groups(_by_cluster, each, merge=_add_clusters).sums
-        if len(sums) < 2:
+        n_groups = len(sums)
+        if n_groups < 2:
             raise ValueError(
-                "cov='cluster' needs at least 2 groups, and is reliable from about 40."
+                "`cov='cluster'` needs at least 2 groups, and is reliable from about 40."
             )
-        meat = sums.T @ sums * (len(sums) / (len(sums) - 1))
+        meat = sums.T @ sums * (n_groups / (n_groups - 1))
     else:
         power = _LEVERAGE_POWER.get(kind, 0)
         meat = source.gather(_by_row, each, power, basis.row_root(root) if power else None)
+    if kind == "model":  # each row is a cluster of its own
+        meat *= n_obs / (n_obs - 1)
     if kind == "HC1":
-        if n_rows <= len(root):
+        if n_obs <= len(root):
             raise ValueError(
-                f"cov='HC1' needs more rows ({n_rows:g}, by weight) than parameters ({len(root)}). "
-                "Use 'HC0'."
+                f"`cov='HC1'` needs more observations ({n_obs:g}) than parameters ({len(root)}). "
+                "Use `cov='HC0'`."
             )
-        meat *= n_rows / (n_rows - len(root))
-    return root @ (root.T @ meat @ root) @ root.T
+        meat *= n_obs / (n_obs - len(root))
+    return Sandwich(root @ (root.T @ meat @ root) @ root.T, n_groups)

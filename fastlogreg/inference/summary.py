@@ -3,7 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
+import pandas as pd
+from scipy.special import chdtrc
+from scipy.stats import norm
+from scipy.stats import t as student_t
 
 from fastlogreg.inference import covariance
 from fastlogreg.inference.coordinates import require_room
@@ -11,6 +14,7 @@ from fastlogreg.inference.optimum import NotAnOptimum, allowed_gap, inverse_root
 from fastlogreg.inference.separation import listed
 from fastlogreg.inference.table import Summary, make_table
 from fastlogreg.inference.terms import Terms
+from fastlogreg.inference.weights import Weighting
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
@@ -24,20 +28,12 @@ class Request(NamedTuple):
     params: Array
     tol: float
     features: list[Any]
-    classes: list[Any]
-    multipliers: Array | None  # the classes' weights, if the fit has them
+    classes: list[Any]  # those that have weight, in the model's order
+    weightless: list[Any]  # the other classes
+    weighting: Weighting
     cov: str
     groups: covariance.Grouped | None
     level: float
-
-    @property
-    def n_obs(self) -> float:
-        totals = self.objective.source.totals
-        return float((totals if self.multipliers is None else totals / self.multipliers).sum())
-
-    @property
-    def z(self) -> float:
-        return float(-ndtri((1 - self.level) / 2))
 
     def title(self) -> str:
         loss, names = self.objective.loss, list(map(repr, self.classes))
@@ -48,49 +44,110 @@ class Request(NamedTuple):
         return f"Logistic regression of {names[1]} against {names[0]}"
 
 
-def _summary(
-    request: Request, n_params: int, loss: float, null: float, statistic: float, **fields: Any
-) -> Summary:
-    objective, notes = request.objective, []
-    if fields["collinear"]:
+def _weightless_note(labels: list[Any]) -> str:
+    return f"Classes of no weight, which have probability 0 and are left out: {listed(labels)}."
+
+
+def _notes(request: Request, collinear: list[Any], separated: list[Any]) -> list[str]:
+    notes = []
+    if request.weightless:
+        notes.append(_weightless_note(request.weightless))
+    if collinear:
         notes.append(
-            f"Collinear, and so without a standard error: {listed(fields['collinear'])}. "
+            f"Collinear, and so without a standard error: {listed(collinear)}. "
             "Drop columns until none is a combination of the others."
         )
-    if fields["separated"]:
+    if separated:
         notes.append(
-            f"Separation leaves no finite estimate for {listed(fields['separated'])}: such a "
+            f"Separation leaves no finite estimate for {listed(separated)}: such a "
             "coefficient shows where the fit stopped. Use FirthLogisticRegression or a penalty."
         )
-    if not objective.fit_intercept:
+    if not request.objective.fit_intercept:
         notes.append(
             "With fit_intercept=False, R-squared and the likelihood ratio compare with every "
             "coefficient at 0, that of a constant column too."
         )
+    return notes
+
+
+def _summary(
+    request: Request, n_params: int, loss: float, null: float, statistic: float, **fields: Any
+) -> Summary:
+    objective, weighting = request.objective, request.weighting
+    notes = fields.pop("notes", []) + _notes(request, fields["collinear"], fields["separated"])
     deviance, df = 2 * loss, n_params - (objective.size - objective.n_coef)
-    df += objective.fit_intercept and objective.loss.couples_classes
-    if request.multipliers is not None:
+    if objective.fit_intercept and objective.loss.couples_classes:
+        df += 1  # of softmax's intercepts, one is not a parameter
+    scale = 1.0
+    if weighting.type == "sampling":
+        scale = weighting.n_obs / weighting.total
+        deviance = statistic = np.nan
+        notes.append(
+            "With sampling weights, scaled here to average 1, the likelihood is a weighted one: "
+            "no AIC, BIC or likelihood ratio holds."
+        )
+    elif weighting.multipliers is not None:
         deviance = statistic = np.nan
         notes.append(
             "With class_weight the likelihood is a weighted one: no AIC, BIC or test holds."
         )
     statistic = float(np.maximum(statistic, 0.0))
+    p_value = float(chdtrc(df, statistic)) if df else np.nan
+    if request.groups is not None and not np.isnan(p_value):
+        p_value = np.nan
+        notes.append("Rows of a cluster are not independent: the likelihood ratio has no p-value.")
     return Summary(
         cov=request.cov,
         level=request.level,
-        n_obs=request.n_obs,
+        weight_type=weighting.type,
+        n_obs=weighting.n_obs,
         n_params=n_params,
-        log_likelihood=-loss,
-        null_log_likelihood=-null,
+        log_likelihood=-loss * scale,
+        null_log_likelihood=-null * scale,
         aic=deviance + 2 * n_params,
-        bic=deviance + n_params * float(np.log(request.n_obs)),
+        bic=deviance + n_params * float(np.log(weighting.n_obs)),
         pseudo_r2=1 - loss / null,
         lr_statistic=statistic,
         lr_df=df,
-        lr_p_value=float(chdtrc(df, statistic)) if df else np.nan,
-        notes=fields.pop("notes", []) + notes,
+        lr_p_value=p_value,
+        notes=notes,
         **fields,
     )
+
+
+def of_sole_class(
+    label: Any, weightless: list[Any], weighting: Weighting, cov: str, level: float
+) -> Summary:
+    """The summary of a fit in which one class has all the weight. It has no terms."""
+    return Summary(
+        title=f"Only {label!r} has weight, so it is always predicted and nothing is estimated",
+        table=make_table(pd.Index([], name="term"), *np.empty((5, 0))),
+        cov=cov,
+        level=level,
+        weight_type=weighting.type,
+        n_obs=weighting.n_obs,
+        n_params=0,
+        log_likelihood=0.0,
+        null_log_likelihood=0.0,
+        aic=np.nan,
+        bic=np.nan,
+        pseudo_r2=np.nan,
+        lr_statistic=np.nan,
+        lr_df=0,
+        lr_p_value=np.nan,
+        collinear=[],
+        separated=[],
+        notes=[_weightless_note(weightless)],
+    )
+
+
+def _t_degrees(weighting: Weighting, n_params: int, n_groups: int | None) -> int | None:
+    """The degrees of freedom of Student's t, or None if the normal distribution is used."""
+    if n_groups is not None:
+        return n_groups - 1
+    if weighting.type == "sampling":  # as in R's svyglm
+        return int(weighting.n_obs) - n_params
+    return None
 
 
 def wald(request: Request) -> Summary:
@@ -101,14 +158,11 @@ def wald(request: Request) -> Summary:
     optimum = polish(objective, request.params, null, request.tol)
     basis, terms = optimum.basis, Terms(objective, request.features, request.classes)
     loadings = terms.of(basis.matrix)
-    if request.cov == "model":
-        variance = np.sum((loadings @ optimum.root) ** 2, axis=1)
+    if request.cov == "model" and request.weighting.type != "sampling":
+        variance, n_groups = np.sum((loadings @ optimum.root) ** 2, axis=1), None
     else:
-        multipliers = (
-            np.ones(source.totals.size) if request.multipliers is None else request.multipliers
-        )
-        robust = covariance.sandwich(
-            optimum, request.cov, request.n_obs, multipliers, request.groups
+        robust, n_groups = covariance.sandwich(
+            optimum, request.cov, request.weighting, request.groups
         )
         variance = np.sum((loadings @ robust) * loadings, axis=1)
     collinear = terms.marked(*basis.collinear())
@@ -119,8 +173,11 @@ def wald(request: Request) -> Summary:
     exact, fitted = terms.of(np.column_stack([optimum.params, request.params])).T
     coef = np.where(separated, fitted, exact)
     error = np.sqrt(np.where(collinear | separated, np.nan, np.maximum(variance, 0)))
+    t_df = _t_degrees(request.weighting, len(optimum.root), n_groups)
+    distribution = norm() if t_df is None else student_t(t_df)
     with np.errstate(all="ignore"):
-        p_value, reach = 2 * ndtr(-np.abs(coef / error)), request.z * error
+        p_value = 2 * distribution.sf(np.abs(coef / error))
+        reach = distribution.isf((1 - request.level) / 2) * error
     table = make_table(terms.index, coef, error, p_value, coef - reach, coef + reach)
     table["odds_ratio"] = np.where(separated, np.nan, table["odds_ratio"])
     return _summary(
@@ -131,6 +188,8 @@ def wald(request: Request) -> Summary:
         2 * (null - optimum.loss),
         title=request.title(),
         table=table,
+        n_groups=n_groups,
+        t_df=t_df,
         collinear=terms.named(collinear),
         separated=terms.named(separated),
     )
@@ -140,6 +199,12 @@ def profiled(request: Request) -> Summary:
     """The summary of a fit by Firth's method."""
     from fastlogreg.inference.firth import Firth
 
+    if request.weighting.type == "sampling":
+        raise ValueError(
+            "Firth's method takes weights as repeats of their rows, and these are sampling "
+            "weights (stated, or not whole numbers). If they are repeats, give "
+            "`weight_type='frequency'`; a survey's weights need an ordinary fit."
+        )
     objective, firth = request.objective, Firth(request.objective)
     basis, terms = firth.basis, Terms(objective, request.features, request.classes)
     null, (result, best) = null_model(objective)[1], firth.fit()
@@ -150,8 +215,9 @@ def profiled(request: Request) -> Summary:
     loadings, collinear = terms.of(basis.matrix), terms.marked(*basis.collinear())
     error = np.linalg.norm(loadings @ inverse_root(best.information)[0], axis=1)
     error[collinear], profiles = np.nan, np.full((len(loadings), 3), np.nan)
+    z = float(norm.isf((1 - request.level) / 2))
     for at in np.flatnonzero(~collinear):
-        profiles[at] = firth.profile(best, loadings[at], request.z)
+        profiles[at] = firth.profile(best, loadings[at], z)
     low, high, statistics = profiles.T
     notes = ["Firth's method: intervals and tests are by profile penalised likelihood, not from z."]
     if failed := terms.named(np.isnan(profiles).any(axis=1) & ~collinear):

@@ -1,6 +1,6 @@
 """`Summary`: a fit's table and figures, and how they print."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from rich.cells import cell_len
 
+from fastlogreg.inference.weights import WeightType
 from fastlogreg.kernels.jit import Array
 
 _COV = {"model": "model-based", "cluster": "cluster-robust"}
+_WEIGHTS = {None: "", "frequency": " by frequency weights", "sampling": " with sampling weights"}
 # The columns that fit in a terminal.
 _PRINTED = ["coef", "std_err", "z", "p_value", "ci_low", "ci_high", "odds_ratio"]
 _LONGEST_NAME = 60  # a longer name pushes its own row's figures aside, not every row's
@@ -50,7 +52,8 @@ class Summary:
     table: pd.DataFrame
     cov: str
     level: float
-    n_obs: float  # the rows, counted by their weights
+    weight_type: WeightType | None  # None if the rows have no weights
+    n_obs: float  # the rows, counted by their frequencies
     n_params: int  # that the data can tell apart
     log_likelihood: float
     null_log_likelihood: float  # with no slopes
@@ -63,18 +66,34 @@ class Summary:
     collinear: list[Any]
     separated: list[Any]
     notes: list[str]
+    n_groups: int | None = None  # the clusters
+    t_df: int | None = None  # the degrees of freedom, if `z` is referred to Student's t
+    notices: list[str] = field(default_factory=list)  # what `summarize` did to the table's rows
 
     def _heading(self) -> list[str]:
-        return [
+        rows = f"{self.n_obs:,.10g} rows{_WEIGHTS[self.weight_type]}"
+        if self.n_groups is not None:
+            rows += f" in {self.n_groups:,} clusters"
+        errors = _COV.get(self.cov, self.cov)
+        if self.cov == "model" and self.weight_type == "sampling":
+            errors = "design-based"
+        intervals = f"{100 * self.level:.6g}% intervals"
+        if self.t_df is not None:
+            intervals += f" and p-values from Student's t on {self.t_df:,} df"
+        fit = [f"Log-likelihood {_figure(self.log_likelihood, ',.3f')}"]
+        if not np.isnan(self.aic):
+            fit += [f"AIC {self.aic:,.3f}", f"BIC {self.bic:,.3f}"]
+        lines = [
             self.title,
-            f"{self.n_obs:,.10g} rows, {self.n_params:,} parameters; "
-            f"{_COV.get(self.cov, self.cov)} standard errors; {100 * self.level:.6g}% intervals",
-            f"Log-likelihood {_figure(self.log_likelihood, ',.3f')}, "
-            f"AIC {_figure(self.aic, ',.3f')}, BIC {_figure(self.bic, ',.3f')}, "
-            f"McFadden R-squared {_figure(self.pseudo_r2, '.4f')}",
-            f"Likelihood ratio {_figure(self.lr_statistic, ',.3f')} on {self.lr_df:,} df, "
-            f"p-value {_p_value(self.lr_p_value)}",
+            f"{rows}, {self.n_params:,} parameters; {errors} standard errors; {intervals}",
+            ", ".join([*fit, f"McFadden R-squared {_figure(self.pseudo_r2, '.4f')}"]),
         ]
+        if not np.isnan(self.lr_statistic):
+            lines.append(
+                f"Likelihood ratio {self.lr_statistic:,.3f} on {self.lr_df:,} df, "
+                f"p-value {_p_value(self.lr_p_value)}"
+            )
+        return lines
 
     def _cells(self, name: str) -> list[str]:
         return list(map(_p_value if name == "p_value" else _figure, self.table[name].tolist()))
@@ -91,11 +110,13 @@ class Summary:
             width = max(map(len, cells))
             columns.append([cell.rjust(width) for cell in cells])
         lines = [*map(_visible, self._heading()), "", *map("  ".join, zip(*columns, strict=True))]
-        return "\n".join(lines + [""] * bool(self.notes) + list(map(_visible, self.notes)))
+        if remarks := self.notes + self.notices:
+            lines += ["", *map(_visible, remarks)]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         title, *figures = map(escape, self._heading())
         cells = {name: self._cells(name) for name in self.table.columns}
         table = pd.DataFrame(cells, self.table.index).to_html(escape=True)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes + self.notices)
         return f"<div><p><b>{title}</b><br>{'<br>'.join(figures)}</p>{table}{notes}</div>"

@@ -1,0 +1,66 @@
+"""Refuse pandas inputs whose indexes show that their rows are in different orders.
+
+Rows are paired by position. Two indexes hold the same labels if the sums of their hashes agree,
+which can be found a chunk at a time.
+"""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogreg.estimators.lazy import header, is_dask
+
+
+class _Indexes(NamedTuple):
+    """For some rows of several inputs: each index's summed hashes, and the pairs that differ."""
+
+    sums: np.ndarray
+    differing: set[tuple[int, int]]
+
+
+def _compare(*inputs: Any) -> _Indexes:
+    indexes = [each.index for each in inputs]
+    sums = [pd.util.hash_pandas_object(index).to_numpy().sum() for index in indexes]
+    pairs = combinations(range(len(indexes)), 2)
+    differing = {(one, other) for one, other in pairs if not indexes[one].equals(indexes[other])}
+    return _Indexes(np.array(sums, np.uint64), differing)
+
+
+def check_row_order(**inputs: Any) -> None:
+    """Raise if two of the inputs, named as the user knows them, list the same rows differently."""
+    indexed = {
+        name: values
+        for name, values in inputs.items()
+        if isinstance(header(values), pd.Series | pd.DataFrame)
+    }
+    if not is_dask(inputs["X"]):  # the other inputs are then brought into memory too
+        indexed = {
+            name: each.compute() if is_dask(each) else each for name, each in indexed.items()
+        }
+    if len(indexed) < 2:
+        return
+    if any(map(is_dask, indexed.values())):
+        parts = _compare_chunks(inputs["X"], indexed)
+    else:
+        parts = [_compare(*indexed.values())]
+    sums, names = np.sum([part.sums for part in parts], axis=0), list(indexed)
+    for one, other in sorted(set().union(*(part.differing for part in parts))):
+        if sums[one] == sums[other]:
+            first, second = names[one], names[other]
+            raise ValueError(
+                f"The indexes of {first} and {second} hold the same labels in another order, but "
+                f"rows are paired by position. To pair them by label, fit and summarise with "
+                f"{second}.loc[{first}.index]; to pair them by position, pass {second}.to_numpy()."
+            )
+
+
+def _compare_chunks(X: Any, indexed: dict[str, Any]) -> list[_Indexes]:
+    from fastlogreg.sources.dask_chunks import Chunks
+
+    def compare(*blocks: Any) -> _Indexes:
+        return _compare(*blocks[-len(indexed) :])  # X comes first, whether it has an index or not
+
+    others = {name: values for name, values in indexed.items() if name != "X"}
+    return list(Chunks(X, others).scan(lambda at: compare).values())
