@@ -2,11 +2,15 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -349,3 +353,45 @@ def test_a_quote_that_swallows_rows_is_pointed_out(caplog):
     Path("t.csv").write_text('y,text\n1,fine\n0,"open\n1,lost\n0,shut"\n1,fine\n')
     reading.read_table("t.csv", reading.Reading())
     assert "Row 3, column 'text'" in caplog.text
+
+
+def test_a_summary_holds_and_prints_what_was_left_out():
+    summary = fastlogreg.summarize(pd.read_csv("sales.csv"), "sold", drop=["when", "note"])
+    assert any("2 incomplete rows" in notice for notice in summary.notices)
+    assert "2 incomplete rows" in str(summary)
+    assert "2 incomplete rows" in summary._repr_html_()
+    assert "2 incomplete rows" in run("summary", "sales.csv", "--drop", "when,note").stdout
+
+
+def test_a_glob_stays_one_argument_on_windows(monkeypatch):
+    from fastlogreg.cli import __main__ as program
+
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(program, "gc", Mock())
+    monkeypatch.setattr(sys, "argv", ["fastlogreg", "train", "*.csv"])
+    monkeypatch.setattr(main.commands["train"], "callback", command := Mock())
+    shutil.copy(SALES, "more.csv")
+    with pytest.raises(SystemExit, match="0"):
+        program.run()
+    assert command.call_args.kwargs["file"] == "*.csv"
+
+
+@pytest.mark.parametrize(
+    ("options", "argument", "line", "option"),
+    [
+        ({"test_size": 0.001}, "`test_size`", "--test-size 0.001", "Change --test-size"),
+        ({"cv": 50}, "`cv=50`", "--cv 50", "--cv 50 needs"),
+    ],
+)
+def test_an_error_names_the_argument_or_the_option(options, argument, line, option):
+    with pytest.raises(ValueError, match=argument):
+        training.train("sales.csv", **options)
+    assert option in run("train", "sales.csv", *line.split(), code=1).stderr
+
+
+def test_the_printed_weights_have_the_digits_to_reproduce_a_score():
+    table = pd.read_csv(counts_file([(30, 10), (10, 30)]))
+    table.assign(x=table.x + 1_000_000).to_csv("far.csv", index=False)
+    lines = run("train", "far.csv", "--test-size", 0, "--penalty", "none").stdout.splitlines()
+    intercept, slope = (float(line.split()[-1]) for line in lines[-2:])
+    assert intercept + slope * 1_000_000 == pytest.approx(-np.log(3), abs=1e-3)

@@ -17,15 +17,15 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with showing_notices() as ctx.obj:
+            with showing_notices(self) as ctx.obj:
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except (ValueError, OSError, ImportError) as error:
-            raise click.ClickException(plain(in_options(error))) from error
+            raise click.ClickException(plain(in_options(error, self))) from error
         except MemoryError as error:
             raise click.ClickException(
-                f"There is not enough memory. {plain(in_options(error))}"
+                f"There is not enough memory. {plain(in_options(error, self))}"
             ) from error
 
 

@@ -10,15 +10,14 @@ from contextlib import contextmanager
 
 import click
 
+from fastlogreg.cli.arguments import as_options
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# The library's advice, and the same in terms of options.
+# The estimators' advice, and the same for someone who runs a command.
 _AS_OPTIONS = {
     r"(?<=aise )max_iter": "--max-iter",
     r'\bsolver="(\w+)"': r"--solver \1",
     r"\bat learning_rate=": "at --learning-rate ",
-    r"\bcov='(\w+)'": r"--cov \1",
-    r"\b(and|Leave cov and) groups (go|unset)": r"\1 --groups \2",
-    r"(?<=Leave )cov(?= and)": "--cov",
     r"Use FirthLogisticRegression or a penalty": "For two classes, use --firth",
     r"^Only binary .* y has (\d+) classes: .*": r"--firth needs two classes, and there are \1.",
     r"Standardise the columns, raise (\S+),": r"Raise \1,",  # `train` has standardised them
@@ -26,10 +25,12 @@ _AS_OPTIONS = {
 }
 
 
-def in_options(message: object) -> str:
+def in_options(message: object, program: click.Group) -> str:
+    """The library's message, with options in place of Python's arguments."""
+    text = as_options(str(message), program)
     for pattern, option in _AS_OPTIONS.items():
-        message = re.sub(pattern, option, str(message))
-    return str(message)
+        text = re.sub(pattern, option, text)
+    return text
 
 
 def plain(text: object) -> str:
@@ -37,13 +38,21 @@ def plain(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
+def worded(message: object) -> str:
+    """`in_options`, for the program whose command is running."""
+    program = click.get_current_context().find_root().command
+    assert isinstance(program, click.Group)
+    return in_options(message, program)
+
+
 class _Notices(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, program: click.Group) -> None:
         super().__init__()
+        self._program = program
         self.shown: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
+        text = in_options(record.getMessage(), self._program)
         if text not in self.shown:
             click.echo(plain(text), err=True)
             if record.levelno >= logging.WARNING:  # news of compiling is not about the data
@@ -51,19 +60,17 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def showing_notices() -> Iterator[list[str]]:
+def showing_notices(program: click.Group) -> Iterator[list[str]]:
     """Show the library's log and its warnings, a line each, and collect them."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logger, handler = logging.getLogger("fastlogreg"), _Notices()
+    logger, handler = logging.getLogger("fastlogreg"), _Notices(program)
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: logger.warning(
-                "Warning: %s", in_options(message)
-            )
+            warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             yield handler.shown
     finally:
         logger.removeHandler(handler)

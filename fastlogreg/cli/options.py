@@ -82,7 +82,12 @@ roles = _all(
     click.option(
         "--positive", metavar="LABEL", help="The class to detect. [default: the later of two]"
     ),
-    click.option("--weight", metavar="COLUMN", help="How many rows each row counts as."),
+    click.option("--weight", metavar="COLUMN", help="How much each row counts."),
+    click.option(
+        "--weight-type",
+        type=click.Choice(["frequency", "sampling"]),
+        help="Repeats of a row, or a survey's weights. [default: frequency, for whole numbers]",
+    ),
     _columns("--drop", "Leave these out. Repeat the option, or list them as a,b."),
     _columns("--categorical", "Read these as categories."),
     _columns("--numeric", "Read these as numbers, even if they look like identifiers."),
@@ -99,6 +104,12 @@ roles = _all(
 reading = _all(
     click.option("--missing", metavar="TEXT", multiple=True, help="One more spelling of a gap."),
     click.option(
+        "--not-missing",
+        metavar="TEXT",
+        multiple=True,
+        help="A category that looks like a gap, such as NA.",
+    ),
+    click.option(
         "--header-row",
         type=click.IntRange(0),
         metavar="N",
@@ -108,5 +119,5 @@ reading = _all(
     click.option("--decimal", type=click.Choice([".", ","]), help="[default: found]"),
     click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="[default: found]"),
     click.option("--encoding", metavar="NAME", help="[default: found]"),
-    click.option("--sheet", metavar="NAME", help="Of a workbook. [default: the first]"),
+    click.option("--sheet", metavar="NAME", help="Of a workbook. [default: the first visible one]"),
 )

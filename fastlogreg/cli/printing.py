@@ -19,6 +19,7 @@ from fastlogreg.workflow.training import Training
 
 MOST_TERMS = 60  # a screen or two; --json has them all
 MOST_CLASSES = 30  # a wider confusion matrix cannot be read
+_DIGITS, _FLOAT_DIGITS = 5, 17  # of a printed weight, at least and at most
 _SHARES = ("accuracy", "baseline", "precision", "recall", "false_positive_rate")
 
 
@@ -46,6 +47,9 @@ def training(result: Training) -> None:
     state = "converged" if facts["converged"] else "did not converge"
     penalty = f", C = {facts['C']:g}" if facts["C"] is not None else ""
     click.echo(f"Model: {facts['model']}{penalty}; {state} in {facts['iterations']:,} steps")
+    if result.weight_type:
+        column = result.model.recipe.schema.weight
+        click.echo(plain(f"Rows weighted by {column}, as {result.weight_type} weights"))
     for title, key in (("Cost per row", "cost"), ("Size of the gradient", "gradient")):
         if key in facts:
             click.echo(f"{title}: first {facts[key]['first']:.4g}, last {facts[key]['last']:.4g}")
@@ -98,8 +102,11 @@ def _coefficients(model: Model) -> None:
         # Own units do not compare, so the terms are ranked on the scale that they were fitted on.
         strength = np.abs(np.atleast_2d(model.estimator.coef_)).max(axis=0)
         terms = terms.iloc[strength.argsort()[::-1][:MOST_TERMS]]
+    # A large constant cancels against the terms, which takes that many more digits from a score.
+    largest = np.abs(np.nan_to_num(constants.to_numpy(), neginf=0, posinf=0)).max()
+    digits = min(_DIGITS + int(np.log10(max(largest, 1))), _FLOAT_DIGITS)
     rows = (
-        (name, [f"{value + 0.0:.5g}" for value in row])
+        (name, [f"{value + 0.0:.{digits}g}" for value in row])
         for name, *row in [*constants.itertuples(), *terms.itertuples()]
     )
     _table(title, ["", *terms.columns], rows)

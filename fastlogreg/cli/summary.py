@@ -1,11 +1,12 @@
 """`fastlogreg summary`"""
 
+import sys
 from typing import Any
 
 import click
 
 from fastlogreg.cli import options
-from fastlogreg.cli.messages import in_options, plain
+from fastlogreg.cli.messages import plain, worded
 
 
 @click.command()
@@ -48,7 +49,10 @@ def summary(notices: list[str], file: str, as_json: bool, **given: Any) -> None:
 
     reading = options.take(Reading, given)
     result = summarize(file, reading=reading, **given)
+    result.notes, result.notices = list(map(worded, result.notes)), notices
     if as_json:
-        printing.json(as_dict(result) | {"notices": notices})
-    else:
-        click.echo("\n".join(map(plain, in_options(result).split("\n"))))
+        printing.json(as_dict(result))
+        return
+    if sys.stdout.isatty() and sys.stderr.isatty():  # the notices are on the screen already
+        result.notices = []
+    click.echo("\n".join(map(plain, str(result).split("\n"))))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fastlogreg.files.options import Reading
+from fastlogreg.inference.weights import WeightType
 
 __all__ = ["Reading", "Roles"]
 
@@ -23,3 +24,4 @@ class Roles:
     text: Sequence[str] = ()
     reference: Mapping[str, str] = field(default_factory=dict)
     match_case: bool = False
+    weight_type: WeightType | None = None  # unstated, whole numbers are frequencies

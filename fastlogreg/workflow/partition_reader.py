@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from fastlogreg.files.batches import Batch
 from fastlogreg.files.columns import find_column, is_counter, named_column
-from fastlogreg.workflow import metrics
+from fastlogreg.inference.weights import all_whole
+from fastlogreg.workflow import metrics, splitting
 from fastlogreg.workflow.dataset import Dataset, Schema, find_target
 from fastlogreg.workflow.encoders import Surprises
 from fastlogreg.workflow.features import Preprocessor
@@ -33,8 +34,8 @@ class Glance(NamedTuple):
     target: str
     sample: Batch
     n_train: int
-    n_test: int
     n_unused: int
+    whole_weights: bool
     counters: dict[str, tuple[float, float]]  # columns that look like row counters; their ranges
 
 
@@ -61,22 +62,28 @@ class Reader:
     roles: Roles
     test_size: float
     seed: int
+    divide: bool = False  # whether a row's weight is divided between training and testing
+
+    def _weights(self, batch: Batch) -> np.ndarray:
+        if not self.roles.weight:
+            return np.ones(len(batch.rows))
+        name = named_column(self.roles.weight, batch.table.column_names, "weight")
+        return batch.cells(name, self.reading.missing).numbers()[0]
+
+    def _quotas(self, sizes: np.ndarray, place: int) -> np.ndarray:
+        """A share of each class, rounded at random so that small files add up; never all of it."""
+        rounding = np.random.default_rng([self.seed, place, 1]).random(len(sizes))
+        return np.clip(np.floor(sizes * self.test_size + rounding), 0, np.maximum(sizes - 1, 0))
 
     def split(self, batch: Batch, target: str, place: int) -> tuple[Batch, np.ndarray, np.ndarray]:
         """The rows that have a label and a weight, their labels, and which are held out."""
-        missing, names = self.reading.missing, batch.table.column_names
-        codes = batch.cells(target, missing).categories(self.roles.match_case)[0].codes
-        used = codes >= 0
-        if self.roles.weight:
-            weight = named_column(self.roles.weight, names, "--weight")
-            used &= batch.cells(weight, missing).numbers()[0] != 0
+        labels = batch.cells(target, self.reading.missing)
+        codes = labels.categories(self.roles.match_case)[0].codes
+        used = (codes >= 0) & (self._weights(batch) != 0)
         codes = codes[used]
         order = np.random.default_rng([self.seed, place]).permutation(len(codes))
-        sizes, held = np.bincount(codes), np.empty(len(codes), bool)
-        # A share of each class, rounded at random so that small files add up; never its last row.
-        rounding = np.random.default_rng([self.seed, place, 1]).random(len(sizes))
-        quota = np.minimum(np.floor(sizes * self.test_size + rounding), sizes - 1)
-        held[order] = _first_rows(codes[order], quota[codes[order]])
+        quotas, held = self._quotas(np.bincount(codes), place), np.empty(len(codes), bool)
+        held[order] = _first_rows(codes[order], quotas[codes[order]])
         return batch.take(used), codes, held
 
     def chosen(self, n_rows: int, rate: float, place: int) -> np.ndarray:
@@ -92,6 +99,7 @@ class Reader:
             if values is not None and is_counter(name, values):
                 counters[name] = values.min(), values.max()
         batch, codes, held = self.split(whole, target, place)
+        whole_weights = all_whole(self._weights(batch))
         batch, codes = batch.take(~held), codes[~held]
         rate = sample_rows(batch.table.num_columns) / n_files / max(len(codes), 1)
         shown = self.chosen(len(codes), rate, place)
@@ -103,33 +111,35 @@ class Reader:
         sample = batch.take(shown)
         sample = replace(sample, rows=np.array([f"{row} of {path}" for row in sample.rows], object))
         n_unused = len(whole.rows) - len(held)
-        return Glance(target, sample, len(codes), int(held.sum()), n_unused, counters)
+        return Glance(target, sample, len(codes), n_unused, whole_weights, counters)
 
     def typed(
         self, schema: Schema, classes: Sequence[str], path: str, place: int | None
-    ) -> tuple[Dataset, np.ndarray]:
-        """A file's rows, and which are held out: all, in a test file, whose `place` is None."""
+    ) -> tuple[Dataset, Dataset]:
+        """A file's training rows and its test rows. A test file's `place` is None."""
         batch = read_file(path, self.reading)
-        if place is None and not len(batch.rows):
-            return Dataset(pd.DataFrame()), np.ones(0, bool)
         if place is None:
-            data = schema.read_labelled(batch, self.reading, classes)
-            return data, np.ones(len(data), bool)
+            empty = Dataset(pd.DataFrame())
+            if not len(batch.rows):
+                return empty, empty
+            return empty, schema.read_labelled(batch, self.reading, classes)
         target = str(find_column(str(schema.target), batch.table.column_names))
         batch, _, held = self.split(batch, target, place)
-        return schema.read_labelled(batch, self.reading, classes), held
-
-    def training_rows(
-        self, schema: Schema, classes: Sequence[str], path: str, place: int
-    ) -> Dataset:
-        data, held = self.typed(schema, classes, path, place)
-        return data.take(np.flatnonzero(~held))
+        data = schema.read_labelled(batch, self.reading, classes)
+        if self.divide:
+            counts = splitting.observations(data)
+            quotas = self._quotas(np.bincount(data.y, counts), place)
+            held = splitting.draw(counts, data.y, quotas, np.random.default_rng([self.seed, place]))
+        return splitting.separate(data, held, self.divide)
 
     def sample(
         self, schema: Schema, classes: Sequence[str], rate: float, path: str, place: int
-    ) -> Dataset:
-        """Training rows at this rate, with every category declared, and each gap and extreme."""
-        data = self.training_rows(schema, classes, path, place)
+    ) -> tuple[Dataset, int, int]:
+        """Training rows at this rate, with every category declared, and each gap and extreme.
+
+        Also how many training rows and test rows the file has.
+        """
+        data, held_out = self.typed(schema, classes, path, place)
         features, telling = data.features.copy(deep=False), np.zeros(len(data), bool)
         for name, values in features.items():
             gaps = values.isna().to_numpy()
@@ -138,22 +148,24 @@ class Reader:
                 features[name] = values.cat.remove_unused_categories()
             elif pd.api.types.is_float_dtype(values) and not gaps.all():
                 telling[[np.nanargmin(values), np.nanargmax(values)]] = True
-        return self.thinned(replace(data, features=features), rate, place, telling)
+        sample = self.thinned(replace(data, features=features), rate, place, telling)
+        return sample, len(data), len(held_out)
 
     def features(
         self, model: tuple[Schema, Sequence[str], Preprocessor], path: str, place: int
     ) -> tuple[Any, np.ndarray, np.ndarray | None]:
-        data = self.training_rows(*model[:2], path, place)
+        data, _ = self.typed(*model[:2], path, place)
         return model[2].transform(data), data.y, data.weights
 
     def tally(
         self, model: Model, rates: tuple[float, float], path: str, place: int | None
     ) -> list[Tally | None]:
         """The sums of the training rows and of the test rows, each sampled at its own rate."""
-        data, held = self.typed(model.recipe.schema, model.classes, path, place)
+        n = len(model.classes)
         found: list[Tally | None] = [None, None]
-        for side in np.unique(held).astype(int):
-            part, n = data.take(np.flatnonzero(held == side)), len(model.classes)
+        for side, part in enumerate(self.typed(model.recipe.schema, model.classes, path, place)):
+            if not len(part):
+                continue
             surprises: Surprises = Counter()
             probabilities = model.probabilities(part, surprises)
             cells = np.bincount(part.y * n + model.decide(probabilities), part.weights, n * n)

@@ -8,6 +8,7 @@ import os
 import uuid
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -22,7 +23,7 @@ from fastlogreg.files.batches import Batch
 from fastlogreg.files.cells import Cells
 from fastlogreg.files.columns import COUNTER_NOTE, named_column
 from fastlogreg.files.notices import counted, listing, notice
-from fastlogreg.workflow import metrics
+from fastlogreg.workflow import metrics, splitting
 from fastlogreg.workflow.dataset import Dataset, Schema, read_training, split_names
 from fastlogreg.workflow.features import Preprocessor, report_surprises
 from fastlogreg.workflow.model import Model
@@ -110,9 +111,9 @@ class Partitioned:
         """Refuse, before any file is read, what needs all the rows in memory."""
         solver, family = getattr(estimator, "solver", "auto"), type(estimator).__name__
         for option, asked, remedy in (
-            ("--cv", cv or hasattr(estimator, "Cs"), "Choose C on one file, and give it as -C."),
-            ("--firth", family.startswith("Firth"), "Its correction vanishes on many rows."),
-            (f"--solver {solver}", solver in TEXTBOOK, "Use the default solver."),
+            ("`cv`", cv or hasattr(estimator, "Cs"), "Choose C on one file, and give it as `C`."),
+            ("`firth=True`", family.startswith("Firth"), "Its correction vanishes on many rows."),
+            (f"`solver={solver!r}`", solver in TEXTBOOK, "Use the default solver."),
         ):
             if asked:
                 raise ValueError(f"{option} needs one file, not a folder or a glob. {remedy}")
@@ -128,14 +129,20 @@ class Partitioned:
         if not used:
             raise ValueError("No file has a row with a label.")
         self._files = [(paths[place], place) for place in used]
-        self._sizes = [glance.n_train for glance in used.values()]
-        self.n_rows, self._n_test = sum(self._sizes), sum(g.n_test for g in used.values())
+        self.n_rows = sum(glance.n_train for glance in used.values())
+        self.whole_weights = all(glance.whole_weights for glance in used.values())
         raw = _raw_sample({paths[place]: glance for place, glance in used.items()})
-        schema, classes, _ = read_training(raw, reader.reading, reader.roles)
+        schema, classes, typed = read_training(raw, reader.reading, reader.roles)
         schema = self._without_counters(schema, raw, list(used.values()))
+        if schema.weight and reader.test_size:
+            typed = replace(typed, features=typed.features[[c.name for c in schema.columns]])
+            divide = splitting.should_divide(reader.roles.weight_type, self.whole_weights, typed)
+            reader = self._reader = replace(reader, divide=divide)
         rate = sample_rows(len(schema.columns)) / self.n_rows
         job = partial(reader.sample, schema, classes, rate)
-        parts = list(each_file(job, self._files, "Listing categories", self._progress, quiet=True))
+        samples = each_file(job, self._files, "Listing categories", self._progress, quiet=True)
+        parts, self._sizes, test_sizes = zip(*samples, strict=True)
+        self.n_rows, self._n_test = sum(self._sizes), sum(test_sizes)
         return schema, classes, _joined(parts, reader.roles.match_case)
 
     def _without_counters(self, schema: Schema, raw: Batch, glances: list[Glance]) -> Schema:

@@ -64,11 +64,17 @@ def plot_log_loss(ax: Axes | None = None) -> Axes:
 
 
 def plot_boundary(
-    predict: Callable[[Any], ArrayLike], X: ArrayLike, y: ArrayLike, ax: Axes | None = None
+    predict: Callable[[Any], ArrayLike],
+    X: ArrayLike,
+    y: ArrayLike,
+    ax: Axes | None = None,
+    *,
+    classes: Sequence[Any] = (),
 ) -> Axes:
     """The class that `predict` gives across the plane of X's two columns, under the rows.
 
-    `predict` gets a DataFrame with X's columns if X is one, and otherwise an array.
+    `predict` gets a DataFrame with X's columns if X is one, and otherwise an array. The legend
+    lists `classes` first, in that order, and then any other labels, sorted.
     """
     points, y = np.asarray(X, dtype=float), np.asarray(y)
     if points.ndim != 2 or points.shape[1] != 2:
@@ -85,13 +91,15 @@ def plot_boundary(
     if isinstance(X, pd.DataFrame):
         grid = pd.DataFrame(grid, columns=X.columns)
     predicted = np.asarray(predict(grid))
-    codes, classes = pd.factorize(np.concatenate([y, predicted]), sort=True)
-    colours = [colormaps["tab10"](k % MAX_NAMED) for k in range(len(classes))]
+    codes, found = pd.factorize(np.concatenate([y, predicted]), sort=True)
+    legend = pd.Index([*classes, *found]).unique()
+    codes = legend.get_indexer(found)[codes]
+    colours = [colormaps["tab10"](k % MAX_NAMED) for k in range(len(legend))]
     ax.imshow(
         codes[len(y) :].reshape(len(up), len(across)),
         cmap=ListedColormap(colours),
         vmin=-0.5,
-        vmax=len(classes) - 0.5,
+        vmax=len(legend) - 0.5,
         extent=(across[0], across[-1], up[0], up[-1]),
         origin="lower",
         aspect="auto",
@@ -99,12 +107,12 @@ def plot_boundary(
         alpha=0.2,
     )
     shown = _thinned(len(y))
-    groups = [points[shown][codes[shown] == k] for k in range(len(classes))]
+    groups = [points[shown][codes[shown] == k] for k in range(len(legend))]
     dots = [
         ax.scatter(group[:, 0], group[:, 1], s=14, color=colour, linewidths=0)
         for group, colour in zip(groups, colours, strict=True)
     ]
-    _legend(ax, dots, map(plain, classes))
+    _legend(ax, dots, map(plain, legend))
     return ax
 
 

@@ -56,7 +56,7 @@ def render_report(
     `coefficients` is shown as it is, with its index naming the terms. `boundary` is for a model on
     features derived from two columns: a function from such columns to labels, and X's own two.
     """
-    y, classes = np.asarray(y), list(model.classes_)
+    y, classes = np.asarray(y), _ordered_classes(model)
     about = f"{type(model).__name__}: {len(classes)} classes, {len(feature_names):,} features."
     about += f" The pictures show {len(y):,} rows."
     if len(classes) == 2:
@@ -74,7 +74,7 @@ def render_report(
     pictures = [*_row_pictures(model, X, y, sample_weight, positive)]
     pictures += _model_pictures(model, feature_names)
     if boundary is not None:
-        pictures.insert(0, partial(plots.plot_boundary, *boundary, y))
+        pictures.insert(0, partial(plots.plot_boundary, *boundary, y, classes=classes))
     parts += ['<div class="pictures">', *map(_image, pictures), "</div>"]
     if coefficients is not None:
         parts += ["<h2>Coefficients</h2>", _coefficient_table(coefficients)]
@@ -86,10 +86,16 @@ def render_report(
     return "\n".join([head, *parts, "</body></html>\n"])
 
 
+def _ordered_classes(model: Any) -> list[Any]:
+    """An ordinal model's classes from lowest to highest, or any other's as it lists them."""
+    return list(getattr(model, "order_", model.classes_))
+
+
 def _row_pictures(
     model: Any, X: Any, y: np.ndarray, weights: Any, positive: Any
 ) -> Iterator[Picture]:
-    classes, probabilities = list(model.classes_), model.predict_proba(X)
+    classes = _ordered_classes(model)
+    probabilities = model.predict_proba(X)[:, pd.Index(model.classes_).get_indexer(classes)]
     labels = pd.Index(classes).append(pd.Index(y)).unique()
     places = labels.get_indexer(y), labels.get_indexer(model.predict(X))
     counts = confusion_matrix(*places, labels=np.arange(len(labels)), sample_weight=weights)
@@ -102,14 +108,17 @@ def _row_pictures(
     yield partial(plots.plot_calibration, y, probabilities, classes, sample_weight=weights)
     if len(classes) == 1 and not hasattr(model, "thresholds_"):
         scores = model.decision_function(X) * (1 if k else -1)
-        yield partial(plots.plot_sigmoid, scores, y, positive)
+        if np.isfinite(scores).all():  # they are infinite if one class had no weight
+            yield partial(plots.plot_sigmoid, scores, y, positive)
         yield plots.plot_log_loss
 
 
 def _model_pictures(model: Any, names: Sequence[Any]) -> Iterator[Picture]:
+    classes, ordinal = _ordered_classes(model), hasattr(model, "thresholds_")
+
     def coefficients(ax: Any) -> None:
-        plots.plot_coefficients(model.coef_, names, list(model.classes_), ax)
-        towards = f" (for {plots.plain(model.classes_[1])})" if len(model.classes_) == 2 else ""
+        plots.plot_coefficients(model.coef_, names, classes, ax)
+        towards = f" (for {plots.plain(classes[-1])})" if len(classes) == 2 or ordinal else ""
         ax.set_xlabel(f"coefficient on the model's scale{towards}")
 
     def path(ax: Any) -> None:
@@ -118,8 +127,8 @@ def _model_pictures(model: Any, names: Sequence[Any]) -> Iterator[Picture]:
         row = ratios.index(model.l1_ratio_) if len(ratios) > 1 else 0
         coefs = np.mean(model.coefs_paths_[:, row, :, 0, : len(names)], axis=0)
         plots.plot_path(model.Cs_, coefs, names, ax, chosen=model.C_)
-        if len(model.classes_) > 2:
-            ax.set_ylabel(f"coefficient for {plots.plain(model.classes_[0])}")
+        if len(classes) > 2 and not ordinal:
+            ax.set_ylabel(f"coefficient for {plots.plain(classes[0])}")
 
     yield coefficients
     if len(getattr(model, "cost_history_", ())) > 1:

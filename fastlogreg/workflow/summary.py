@@ -8,15 +8,17 @@ import pandas as pd
 from scipy import sparse
 
 from fastlogreg.files.columns import named_column
-from fastlogreg.files.notices import counted, listing, notice, quoted
+from fastlogreg.files.notices import collecting, counted, listing, notice, quoted
 from fastlogreg.files.reading import Source
+from fastlogreg.inference.table import Summary
+from fastlogreg.inference.weights import all_whole, check_weight_type
 from fastlogreg.limits import require_memory
 from fastlogreg.workflow.dataset import Dataset, read_training
 from fastlogreg.workflow.encoders import Number, OneHot
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.training import make_estimator, naming_columns
+from fastlogreg.workflow.training import make_estimator, name_classes, naming_columns
 
 
 def summarize(
@@ -28,40 +30,56 @@ def summarize(
     level: float = 0.95,
     reading: Reading | None = None,
     **roles: Any,
-) -> Any:
+) -> Summary:
     """Fit the unpenalised model of `target` on the other columns, and return its summary.
 
     Nothing is imputed: rows with a gap are left out. `roles` are the fields of `Roles`, such as
-    `drop=["id"]`, `reference={"sex": "male"}`, `ordinal=["low", "high"]` or `groups="clinic"`.
+    `drop=["id"]`, `reference={"sex": "male"}`, `ordinal=["low", "high"]`, `groups="clinic"`, or
+    `weight="w"` and `weight_type="sampling"`.
     """
     given = Roles(target=target, **roles)
     if given.text:
-        raise ValueError("A summary has no free text; `fastlogreg train --text` does.")
+        raise ValueError("A summary takes no free text. Leave out `text`, or train a model.")
+    check_weight_type(given.weight_type, given.weight is not None, "weight")
+    with collecting() as notices:
+        summary = _summarize(source, reading or Reading(), given, firth, cov, level)
+    return replace(summary, notices=notices)
+
+
+def _summarize(
+    source: Source, reading: Reading, given: Roles, firth: bool, cov: str | None, level: float
+) -> Summary:
     estimator = make_estimator(bool(given.ordinal), firth, C=None if firth else np.inf)
-    schema, classes, data = read_training(source, reading or Reading(), given)
+    schema, classes, data = read_training(source, reading, given)
+    weight_type = given.weight_type
+    if data.weights is not None:  # the whole column tells the type, incomplete rows included
+        weight_type = weight_type or (None if all_whole(data.weights) else "sampling")
     data = _complete(data)
     present, labels = np.unique(data.y, return_inverse=True)
     if len(present) < 2:
-        raise ValueError("The complete rows have fewer than two classes. --drop columns with gaps.")
+        raise ValueError(
+            "The complete rows have fewer than two classes. Leave out columns with gaps by `drop`."
+        )
     if len(present) < len(classes):
         notice(f"No complete row has the label {listing(np.delete(classes, present).tolist())}.")
     classes = [classes[at] for at in present]
     for name, first in given.reference.items():
-        column = named_column(name, [*data.features, str(schema.target)], "--reference")
+        column = named_column(name, [*data.features, str(schema.target)], "reference")
         if column != schema.target:
             data = _with_first(data, column, first, given.match_case)
     X = _design(data, given.match_case)
     with naming_columns(list(X.columns)):
         estimator.fit(X, labels, sample_weight=data.weights)
-    estimator.classes_ = np.array(classes, object)
+    name_classes(estimator, classes)
     cov = cov or ("cluster" if given.groups else "model")
     return estimator.summary(
         X,
-        estimator.classes_[labels],
+        np.array(classes, object)[labels],
         sample_weight=data.weights,
         cov=cov,
         groups=data.groups,
         level=level,
+        weight_type=weight_type,
     )
 
 
@@ -81,10 +99,10 @@ def _complete(data: Dataset) -> Dataset:
 
 def _with_first(data: Dataset, column: str, first: str, match_case: bool) -> Dataset:
     if not isinstance(data.features[column].dtype, pd.CategoricalDtype):
-        raise ValueError(f"--reference needs categories, and {quoted(column)} is read as numbers.")
+        raise ValueError(f"`reference` needs categories, and {quoted(column)} is read as numbers.")
     values = data.features[column].cat.remove_unused_categories()
     levels = list(values.cat.categories)
-    levels.insert(0, levels.pop(named_level(str(first), levels, match_case, "--reference")))
+    levels.insert(0, levels.pop(named_level(str(first), levels, match_case, "reference")))
     features = data.features.copy(deep=False)
     features[column] = values.cat.reorder_categories(levels)
     return replace(data, features=features)
@@ -101,7 +119,7 @@ def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
     require_memory(
         2 * 8 * len(names) * len(data),
         f"A summary of {len(names):,} terms on {len(data):,} rows",
-        "--drop the columns that have many categories.",
+        "Leave out the columns that have many categories by `drop`.",
     )
     X = preprocessor.transform(data)
     return pd.DataFrame(
@@ -109,7 +127,7 @@ def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
     )
 
 
-def as_dict(summary: Any) -> dict[str, Any]:
+def as_dict(summary: Summary) -> dict[str, Any]:
     """A summary as plain data: its figures, and its table as a list of terms."""
     figures = {name: value for name, value in vars(summary).items() if name != "table"}
     table = summary.table

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -14,13 +15,19 @@ import pandas as pd
 from msgspec import structs
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.model_selection import PredefinedSplit, check_cv
 
 import fastlogreg
 from fastlogreg.errors import SeparationWarning
 from fastlogreg.files.notices import listing, notice
 from fastlogreg.files.reading import Source
-from fastlogreg.workflow import metrics
+from fastlogreg.inference.weights import (
+    WeightType,
+    all_whole,
+    check_weight_type,
+    resolve_weight_type,
+)
+from fastlogreg.workflow import metrics, splitting
 from fastlogreg.workflow.dataset import Dataset, read_training
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
@@ -43,6 +50,7 @@ class Training:
     cv: dict[float, float] | None  # the held-out log loss at each C
     shown: Dataset  # the rows behind the full metrics
     paths: np.ndarray | None = None  # coefficients by fold, C, class and feature
+    weight_type: WeightType | None = None  # None if the rows have no weights
 
     def as_dict(self) -> dict[str, Any]:
         """The results as plain data, as `fastlogreg train --json` prints them."""
@@ -55,6 +63,7 @@ class Training:
             "C": getattr(estimator, "C", None),
             "converged": bool(estimator.converged_),
             "iterations": int(np.max(estimator.n_iter_)),
+            "weight_type": self.weight_type,
         }
         for key, name in (("cost", "cost_history_"), ("gradient", "gradient_norms_")):
             if len(history := np.ravel(getattr(estimator, name, []))):
@@ -107,13 +116,12 @@ class Training:
 def make_estimator(ordinal: bool = False, firth: bool = False, **settings: Any) -> Any:
     """The estimator of that family. Settings that are None keep its defaults."""
     if ordinal and firth:
-        raise ValueError("--firth is for two classes, and cannot be combined with --ordinal.")
+        raise ValueError("`firth=True` is for two classes, and cannot be combined with `ordinal`.")
     family = "Ordinal" if ordinal else "Firth" if firth else ""
     estimator = getattr(fastlogreg, f"{family}LogisticRegression")()
     given = {name: value for name, value in settings.items() if value is not None}
     if unknown := [name for name in given if name not in estimator.get_params()]:
-        option = "-C" if unknown[0] == "C" else "--" + unknown[0].replace("_", "-")
-        raise ValueError(f"{option} does not apply to --{family.lower()}.")
+        raise ValueError(f"`{unknown[0]}` does not apply to `{family.lower()}=True`.")
     return estimator.set_params(**given)
 
 
@@ -146,7 +154,8 @@ def train(
         roles = replace(roles, ordinal=roles.ordinal or order is None or list(order))
         estimator.set_params(order=None)
     if cv and not hasattr(estimator, "C"):
-        raise ValueError("--cv chooses C, which this model does not have.")
+        raise ValueError("`cv` chooses C, which this model does not have.")
+    check_weight_type(roles.weight_type, roles.weight is not None, "weight")
     files = None
     if is_partitioned(source) or is_partitioned(test):
         files = Partitioned(source, test, reading, roles, test_size, seed, progress)
@@ -155,12 +164,19 @@ def train(
     schema, classes, data = files.read() if files else read_training(source, reading, roles)
     if threshold is not None and (len(classes) > 2 or roles.ordinal):
         raise ValueError(
-            f"--threshold needs two unordered classes; the labels are {listing(classes)}."
+            f"`threshold` needs two unordered classes; the labels are {listing(classes)}."
         )
     if len(classes) == 2 and hasattr(estimator, "threshold"):
         estimator.threshold = threshold = estimator.threshold if threshold is None else threshold
     _name_classes_by_place(estimator, classes, roles.match_case)
-    data, held_out = _split(data, 0 if test is not None else test_size, seed)
+    test_size = test_size if test is None else 0
+    weight_type, divide = None, False
+    if schema.weight and data.weights is not None:
+        whole = files.whole_weights if files else all_whole(data.weights)
+        weight_type = resolve_weight_type(roles.weight_type, whole)
+        if test_size or cv or hasattr(estimator, "Cs"):
+            divide = splitting.should_divide(roles.weight_type, whole, data)
+    data, held_out = splitting.hold_out(data, test_size, seed, divide)
     penalised = bool(cv) or _is_penalised(estimator)
     learn = partial(
         Preprocessor.fit, degree=degree, reference=not penalised, match_case=roles.match_case
@@ -172,11 +188,12 @@ def train(
     if test is not None:
         paths_given = isinstance(source, str | PathLike) and isinstance(test, str | PathLike)
         if paths_given and same_file(str(source), str(test)):
-            notice("--test names the training file, so its figures are not those of new rows.")
+            notice("`test` names the training file, so its figures are not those of new rows.")
         held_out = schema.read_labelled(test, reading, classes)
     losses = paths = None
     if cv:
-        folds = progress(_folds(data, cv, seed), "Cross-validating")
+        held = progress(splitting.folds(data, cv, seed, divide), "Cross-validating")
+        folds = (splitting.separate(data, each, divide) for each in held)
         losses, paths = _cross_validate(estimator, data, folds, learn, preprocessor.names)
         estimator.set_params(C=min(losses, key=losses.__getitem__))
     if files:
@@ -184,19 +201,30 @@ def train(
     else:
         X, y, weights, n_rows = preprocessor.transform(data), data.y, data.weights, len(data)
     with naming_columns(preprocessor.names):
-        estimator.fit(X, y, sample_weight=weights)
-    estimator.classes_ = np.array(classes, object)
+        if divide and hasattr(estimator, "Cs") and isinstance(estimator.cv, Integral | None):
+            _fit_on_divided_folds(estimator, X, data, seed)
+        else:
+            estimator.fit(X, y, sample_weight=weights)
+    name_classes(estimator, classes)
     positive = classes[1] if len(classes) == 2 else None
     model = Model(estimator, Recipe(schema, preprocessor, n_rows, positive, threshold))
     if roles.positive is not None:
         model = model.with_positive(roles.positive)
     if files:
         fitted, tested, shown = files.score(model)
-        return Training(model, fitted, tested, None, shown)
-    if held_out is None:
-        return Training(model, model.score(data), None, losses, data, paths)
-    fitted = metrics.accuracy(data.y, model.decide(estimator.predict_proba(X)), data.weights)
-    return Training(model, fitted, model.score(held_out), losses, held_out, paths)
+    elif held_out is None:
+        fitted, tested, shown = model.score(data), None, data
+    else:
+        fitted = metrics.accuracy(data.y, model.decide(estimator.predict_proba(X)), data.weights)
+        tested, shown = model.score(held_out), held_out
+    return Training(model, fitted, tested, losses, shown, paths, weight_type)
+
+
+def name_classes(estimator: Any, classes: Sequence[str]) -> None:
+    """Give their labels to the classes of an estimator that was fitted on their places."""
+    estimator.classes_ = np.array(classes, object)
+    if hasattr(estimator, "order_"):
+        estimator.order_, estimator.classes_ = estimator.classes_, np.sort(estimator.classes_)
 
 
 def _is_penalised(estimator: Any) -> bool:
@@ -208,50 +236,26 @@ def _name_classes_by_place(estimator: Any, classes: Sequence[str], match_case: b
     """The estimator is fitted on the classes' places, so its class weights must use those."""
     weights = getattr(estimator, "class_weight", None)
     if isinstance(weights, dict):
-        if not all(weight > 0 for weight in weights.values()):
-            raise ValueError("Class weights must be above 0; --missing LABEL leaves a class out.")
         estimator.class_weight = {
-            named_level(str(label), classes, match_case, "--class-weight"): weight
+            named_level(str(label), classes, match_case, "class_weight"): weight
             for label, weight in weights.items()
         }
 
 
-def _split(data: Dataset, test_size: float, seed: int) -> tuple[Dataset, Dataset | None]:
-    """Hold out a share of each class, but never a class's only row."""
-    if not test_size:
-        return data, None
-    sizes = np.bincount(data.y)
-    rows = np.flatnonzero(sizes[data.y] > 1)
-    try:
-        _, test = train_test_split(
-            rows, test_size=test_size, random_state=seed, stratify=data.y[rows]
-        )
-    except ValueError as error:
-        raise ValueError(
-            f"{len(data):,} rows in {len(sizes):,} classes are too few to hold out {test_size:g} "
-            "of each. Change --test-size; 0 trains on every row."
-        ) from error
-    held = np.zeros(len(data), bool)
-    held[test] = True
-    for lost in np.flatnonzero(np.bincount(data.y[test], minlength=len(sizes)) == sizes):
-        held[np.argmax(data.y == lost)] = False
-    return data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
-
-
-def _folds(data: Dataset, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    sizes = np.bincount(data.y)
-    if np.sort(sizes)[-2] < count:
-        raise ValueError(f"--cv {count} needs two classes of {count} training rows or more.")
-    if sizes.min() < count:
-        notice(f"The rarest class has fewer training rows than the {count} folds.")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(data.y, data.y))
+def _fit_on_divided_folds(estimator: Any, X: Any, data: Dataset, seed: int) -> None:
+    """Fit an estimator that makes its own folds, on a copy of each row for each of its folds."""
+    given = estimator.cv
+    held = np.array(splitting.folds(data, check_cv(given).get_n_splits(), seed, divide=True))
+    fold, rows = held.nonzero()
+    weights = (held * data.weights / splitting.observations(data))[fold, rows]
+    estimator.set_params(cv=PredefinedSplit(fold)).fit(X[rows], data.y[rows], sample_weight=weights)
+    estimator.set_params(cv=given)
 
 
 def _cross_validate(
     estimator: Any,
     data: Dataset,
-    folds: Iterable[tuple[np.ndarray, np.ndarray]],
+    folds: Iterable[tuple[Dataset, Dataset]],
     learn: Callable[[Dataset], Preprocessor],
     names: Sequence[str],
 ) -> tuple[dict[float, float], np.ndarray | None]:
@@ -260,8 +264,7 @@ def _cross_validate(
     Also the first row of coefficients at each C, by the final model's `names`, for the report.
     """
     losses, sizes, paths, short = [], [], [], set()
-    for inside, outside in folds:
-        fold, rest = data.take(inside), data.take(outside)
+    for fold, rest in folds:
         preprocessor = learn(fold)
         X, X_rest = preprocessor.transform(fold), preprocessor.transform(rest)
         model = clone(estimator)
@@ -297,8 +300,8 @@ def naming_columns(names: Sequence[str]) -> Iterator[None]:
         if isinstance(message, SeparationWarning) and len(getattr(message, "columns", ())):
             message = SeparationWarning(
                 f"The classes are separated by {listing([names[at] for at in message.columns])}, "
-                "so an unpenalised fit has no optimum. Train with a penalty (-C) or, for two "
-                "classes, use --firth.",
+                "so an unpenalised fit has no optimum. Train with a penalty (`C`) or, for two "
+                "classes, use Firth's method (`firth=True`).",
                 message.columns,
             )
         warnings.warn(message, stacklevel=3)
