@@ -83,7 +83,8 @@ def assert_same(found, expected):
         ("csv", "--target level --ordinal low,mid,high -C 1"),
     ],
 )
-def test_a_folder_gives_the_model_of_one_file(table, whole, tmp_path, kind, options):
+def test_a_folder_gives_the_model_of_one_file(table, tmp_path, kind, options):
+    getattr(table, f"to_{kind}")(whole := tmp_path / f"whole.{kind}", index=False)
     folder, options = written(table, tmp_path / "parts", kind), options.split()
     found = trained(folder, "--test-size", 0, *options)
     assert_same(found, trained(whole, "--test-size", 0, *options))

@@ -42,7 +42,7 @@ def test_every_estimator_comes_back_the_same(tmp_path, name, params, y):
     np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
     np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X), strict=True)
     from_file = load_model(path).predict(FIXTURES / "sales.csv")
-    assert list(from_file.prediction) == list(map(str, fitted.predict(X)))
+    assert list(from_file.prediction) == list(fitted.predict(X))
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
@@ -59,6 +59,57 @@ def test_a_version_1_file_still_predicts_the_same():
     np.testing.assert_allclose(found.probability_yes, expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("name", "x", "columns"),
+    [
+        ("ordinal", ["#REF!", "ok"], ["low", "mid", "high"]),
+        ("ordinal-bare", [0, 1], ["low", "mid", "high"]),
+        ("cv", [0, 1], ["high", "low", "mid"]),
+    ],
+)
+def test_version_1_gives_each_class_the_same_probability(tmp_path, name, x, columns):
+    """Each file was fitted to 20, 10 and 10 rows of low, mid and high, and to 10, 10 and 20."""
+    old, again = FIXTURES / f"model-v1-{name}.json", tmp_path / "model.json"
+    fastlogreg.save(fastlogreg.load(old), again)
+    assert [json.loads(path.read_text("utf-8"))["version"] for path in (old, again)] == [1, 2]
+    expected = pd.DataFrame({"low": [0.5, 0.25], "mid": [0.25, 0.25], "high": [0.25, 0.5]})
+    for model in map(load_model, (old, again)):
+        found = model.predict(pd.DataFrame({"x": x})).set_index("prediction")
+        assert list(found.index) == ["low", "high"]
+        assert list(found) == [f"probability_{label}" for label in columns]
+        np.testing.assert_allclose(found, expected[columns], atol=1e-6)
+        assert list(model.estimator.classes_) == ["high", "low", "mid"]
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "y", "absent"),
+    [
+        ("LogisticRegression", {}, SALES.city, ["Rome"]),
+        ("LogisticRegression", {"multi_class": "ovr"}, SALES.city, ["Rome", "Oslo"]),
+        ("LogisticRegression", {}, SALES.sold, ["no"]),
+        ("LogisticRegression", {}, SALES.sold, ["yes"]),
+        ("OrdinalLogisticRegression", {"order": ["Rome", "Oslo", "Zürich"]}, SALES.city, ["Rome"]),
+    ],
+)
+def test_a_class_of_no_weight_comes_back_in_valid_json(tmp_path, name, params, y, absent):
+    fitted = getattr(fastlogreg, name)(**params).fit(X, y, sample_weight=1.0 - y.isin(absent))
+    fitted.optimality_gap_ = np.inf
+    fastlogreg.save(fitted, path := tmp_path / "model.json")
+    json.loads(path.read_text("utf-8"), parse_constant=pytest.fail)
+    loaded = fastlogreg.load(path)
+    assert loaded.optimality_gap_ == np.inf
+    np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
+    assert not load_model(path).predict(X)[f"probability_{absent[0]}"].any()
+
+
+def test_an_order_that_is_not_the_classes_is_damage(tmp_path):
+    fitted = fastlogreg.load(FIXTURES / "model-v1-ordinal-bare.json")
+    fitted.order_ = fitted.order_[[0, 0, 1]]
+    fastlogreg.save(fitted, path := tmp_path / "model.json")
+    with pytest.raises(ValueError, match="order_ must list"):
+        fastlogreg.load(path)
+
+
 def edited(tmp_path, place, value):
     document = part = json.loads(VERSION_1.read_text("utf-8"))
     for key in place[:-1]:
@@ -71,7 +122,7 @@ def edited(tmp_path, place, value):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("version", 2, "newer .* Upgrade"),
+        ("version", 3, "newer .* Upgrade"),
         ("format", "other", "not a fastlogreg model"),
         ("estimator/name", "load", "not an estimator"),
         ("estimator/fitted/__class__", 1, "no attribute"),

@@ -1,6 +1,9 @@
 """Preprocessing, coefficients in the columns' own units, metrics and CSV output."""
 
 import io
+import signal
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -71,10 +74,26 @@ def test_own_units_give_the_same_scores_from_the_raw_columns(degree):
     np.testing.assert_allclose(powers.transform(raw) @ own.T + shift, scores, atol=1e-8)
 
 
+@pytest.mark.parametrize("degree", [1, 3])
+def test_the_printed_weights_give_the_scores_with_gaps_taken_as_zero(degree):
+    rng = np.random.default_rng(0)
+    raw = pd.DataFrame(rng.normal([5, -30, 2], [2, 10, 1], (60, 3)), columns=["a", "b", "c"])
+    raw[["a", "b"]] = raw[["a", "b"]].mask(rng.random((60, 2)) < 0.4)
+    preprocessor = Preprocessor.fit(Dataset(raw), degree=degree)
+    coef = rng.normal(size=(1, len(preprocessor.names)))
+    own, shift = preprocessor.in_own_units(coef)
+    known = pd.concat([raw.fillna(0), raw.isna().add_suffix("_missing").astype(float)], axis=1)
+    scores = shift[0] + sum(
+        weight * known.eval(name.replace(" ", "_").replace("^", "**"))
+        for name, weight in preprocessor.with_gaps_as_zero(own)[0].items()
+    )
+    np.testing.assert_allclose(scores, preprocessor.transform(Dataset(raw)) @ coef[0], atol=1e-8)
+
+
 def test_a_degree_beyond_memory_is_refused(monkeypatch):
     monkeypatch.setattr("fastlogreg.limits.available_memory", lambda: 10**8)
     numbers = np.arange(200_000.0)
-    with pytest.raises(ValueError, match=r"--degree 9 .* 54 features"):
+    with pytest.raises(ValueError, match=r"`degree=9` .* 54 features"):
         Preprocessor.fit(dataset(a=numbers, b=numbers % 7), degree=9)
 
 
@@ -127,6 +146,22 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
         file.write(str(1 / 0))
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process with no signal")
+def test_a_terminated_write_leaves_the_old_file_and_no_other(tmp_path):
+    (path := tmp_path / "out").write_text("old")
+    script = (
+        "import signal, sys; from fastlogreg.workflow.output import atomic_write\n"
+        "with atomic_write(sys.argv[1]): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGTERM
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
+    before = signal.getsignal(signal.SIGTERM)
+    with atomic_write(path) as file:
+        file.write("new")
+    assert (path.read_text(), signal.getsignal(signal.SIGTERM)) == ("new", before)
 
 
 def test_an_input_under_another_name_is_no_output(tmp_path):

@@ -1,5 +1,6 @@
 """A file saved another ordinary way gives the clean result, or a message that names the cause."""
 
+import csv
 import gzip
 import re
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastlogreg.files import batches, delimited, reading
+from fastlogreg.files import delimited, reading, sheets
 from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
 
@@ -85,6 +86,14 @@ FORMS = {
     "title": joined("Sales, 2024", ",,,,", "", HEADER, *LINES),
     "group names": joined("Money,Person,Place,,", HEADER, *LINES),
     "units": joined(HEADER, "EUR,years,,,", *LINES),
+    "units as dashes": joined(HEADER, "-,-,-,-,-", *LINES),
+    "one unit among dashes": joined(HEADER, "EUR,,-,,-", *LINES),
+    "a spreadsheet's error": spelled(age=lambda x: x if x == x else "#DIV/0!"),
+    "R's row names": joined(HEADER, *(f"{at},{line}" for at, line in enumerate(LINES, 1))),
+    "R's write.table": CLEAN.set_axis(map(str, 7 * np.arange(ROWS) % 29)).to_csv(
+        sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC
+    ),
+    "sums without a label": joined(HEADER, *LINES, f"{CLEAN.amount.sum()},{CLEAN.age.sum()},,,"),
     "totals": joined(HEADER, *LINES, "Total,540,,,"),
     "empty rows": joined(HEADER, *LINES[:3], "", "  ", ",,,,", *LINES[3:], "", ",,,,"),
     "empty columns": joined(*(f",{line},," for line in CSV.splitlines())),
@@ -93,6 +102,9 @@ FORMS = {
     "unlabelled row": joined(HEADER, *LINES, "1.5,30,Rome,2024-01-01,"),
     "Parquet": CLEAN.to_parquet(),
     "Parquet with an index": CLEAN.set_axis(np.arange(ROWS) ** 2).to_parquet(),
+    "Parquet with a named index": CLEAN.set_axis(
+        pd.Index(np.arange(ROWS) ** 2, name="n")
+    ).to_parquet(),
 }
 
 
@@ -115,7 +127,7 @@ def test_a_workbook_gives_the_clean_result(tmp_path):
         read_training(path, Reading(sheet="Other"), Roles())
 
 
-@pytest.mark.parametrize("cell", ["about 3", "#DIV/0!", "inf", "1.2.3", '"12,5"'])
+@pytest.mark.parametrize("cell", ["about 3", "inf", "1.2.3", '"12,5"'])
 def test_an_odd_cell_is_named_by_its_row_in_the_file(read, cell):
     text = joined("Title", "", HEADER, LINES[0], "", " ", f"{cell},1,Oslo,2024-01-01,no", *LINES)
     cell = cell.strip('"')
@@ -126,7 +138,7 @@ def test_an_odd_cell_is_named_by_its_row_in_the_file(read, cell):
 
 def test_row_numbers_hold_across_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 512)
-    monkeypatch.setattr(batches, "BATCH_BYTES", 1024)
+    monkeypatch.setattr(sheets, "BATCH_BYTES", 1024)
     lines = [" " if row % 7 == 0 else f"{row},é" for row in range(2, 2000)]
     (path := tmp_path / "long.csv").write_text(joined("row,y", *lines), "utf-8")
     parts = list(reading.read_batches(path, Reading()))
@@ -139,9 +151,9 @@ def test_row_numbers_hold_across_batches(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message", "option", "first"),
     [
-        ("x;y\n1.234;a\n2.500;b\n", "--decimal", {"decimal": ","}, 1234),
-        ("x,y\n01/02/1970,a\n03/04/1970,b\n", "--date-order", {"date_order": "dmy"}, 31),
-        ("2019,2020,2021,y\n5,1,2,0\n7,3,1,1\n", "--header-row 1", {"header_row": 1}, 5),
+        ("x;y\n1.234;a\n2.500;b\n", "decimal=','", {"decimal": ","}, 1234),
+        ("x,y\n01/02/1970,a\n03/04/1970,b\n", "date_order='dmy'", {"date_order": "dmy"}, 31),
+        ("2019,2020,2021,y\n5,1,2,0\n7,3,1,1\n", "header_row=1", {"header_row": 1}, 5),
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(read, text, message, option, first):
@@ -178,7 +190,7 @@ def test_one_column_of_text_is_not_split_and_keeps_its_gaps(tmp_path):
 def test_late_windows_text_asks_for_the_encoding(read, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 64)
     content = ("x,y\n" + "1,a\n2,b\n" * 20 + "3,é\n").encode("cp1252")
-    with pytest.raises(ValueError, match="--encoding"):
+    with pytest.raises(ValueError, match="encoding='cp1252'"):
         read(content)
     assert read(content, encoding="cp1252")[1] == ["a", "b", "é"]
 
@@ -190,7 +202,7 @@ def test_identifiers_and_sentences_are_left_out_unless_asked_for(read, caplog):
         remark=[f"this is remark number {at}" for at in range(ROWS)],
     ).to_csv(index=False)
     assert_clean(read(text, Roles(target="sold")))
-    assert "--text 'remark'" in caplog.text
+    assert "`text=['remark']`" in caplog.text
     roles = Roles(
         "SOLD", drop=["amount,when"], numeric=["OrderId"], categorical=["code", "age"], text=["8"]
     )

@@ -5,79 +5,45 @@ Plain numbers are cast by Arrow. Anything else is worked out once per distinct c
 
 import re
 import unicodedata
-from collections import Counter
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastlogreg.files.dates import DAY_AND_MONTH, spelled_days, stored_days
 from fastlogreg.files.notices import quoted
 from fastlogreg.files.options import DateOrder
-
-GAPS = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
-# Among numbers and dates these are gaps too; among words they may be real values.
-NUMBER_GAPS = (*GAPS, "none", "missing", "-", "--", "\u2013", "\u2014", ".")
-
-NUMBER = {
-    decimal: rf"^[+-]?((\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})({point}\d*)?"
-    rf"|{point}\d+)([eE][+-]?\d+)?$"
-    for decimal, point, groups in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
-}
-_CURRENCY = "[$€£¥₹]"
-_UNIT = re.compile(
-    rf"[-(]?({_CURRENCY}) ?[-\d.,' ]+\)?|[-+]?[\d.,' ]*\d ?([^\d\s.,'()+-]\D{{0,11}})"
+from fastlogreg.files.spellings import (
+    DATE,
+    DURATION,
+    GAPS,
+    NUMBER,
+    NUMBER_GAPS,
+    category_keys,
+    decimal_mark,
+    folded,
+    matches,
+    seconds,
+    tidy,
 )
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})\b"
-DATE = (
-    r"(?i)^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d{2}"
-    rf"|\d{{2}}[-.]\d{{2}}[-.]\d{{2}}|\d{{1,2}}[- ]{_MONTH}[-, ]+\d{{2,4}}"
-    rf"|{_MONTH} \d{{1,2}},? \d{{4}})($|,?[ t]\d{{1,2}}:)"
-)
+
+# A DataFrame and a Parquet file are typed: they declare each column's type, and have real gaps.
+Origin = Literal["text", "workbook", "typed"]
+
 _PROBE = 1000  # cells that are enough to tell that a column is not worth parsing in full
 
 
-def tidy(texts: pa.Array) -> pa.Array:
-    """Texts without the differences that a reader would not see: spaces, widths, accents' form."""
-    texts = pc.utf8_normalize(texts, "NFKC")
-    for pattern, plain in (
-        (r"[\s\x00]+", " "),
-        ("[\u2010\u2011\u2013\u2212]", "-"),
-        ("[\u2018\u2019]", "'"),
-        ('^ "(.*)" ?$', r"\1"),  # after a space, a CSV parser leaves the quotes in place
-    ):
-        texts = pc.replace_substring_regex(texts, pattern, plain)
-    return pc.utf8_trim_whitespace(texts)
-
-
-def category_keys(texts: pa.Array | Sequence[str], match_case: bool) -> list[str]:
-    """Spellings of one category share a key: "Male" and "male.", or "1" and "+1.0"."""
-    keys = tidy(pa.array(texts, pa.string()))
-    keys = pc.replace_substring_regex(keys, r"^\+?(-?\d+)([.,]00?)?$", r"\1")
-    keys = pc.replace_substring_regex(keys, r"([^.])\.$", r"\1")
-    return (keys if match_case else pc.utf8_lower(keys)).to_pylist()
-
-
-def matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-
-
-def decimal_mark(texts: pa.Array) -> str | None:
-    """The mark that most of the unambiguous numbers among these texts use."""
-    points, commas = (matches(texts, NUMBER[mark]).sum() for mark in ".,")
-    return None if points == commas else "." if points > commas else ","
-
-
-def common_unit(texts: pa.Array) -> str:
-    """The currency sign or unit that most of these texts carry beside a number, or ""."""
-    found = (_UNIT.fullmatch(text) for text in texts.to_pylist())
-    units = Counter(match[1] or match[2] for match in found if match)
-    return next((unit for unit, count in units.items() if count > len(texts) / 2), "")
+class Categories(NamedTuple):
+    values: pd.Categorical
+    merged: list[tuple[str, str]]  # each rarer spelling, and the one that it was read as
+    gaps: list[str]  # the texts that were read as gaps, though the user did not name them
 
 
 @dataclass
@@ -93,6 +59,9 @@ class Cells:
     rows: np.ndarray
     decimal: str | None
     missing: Sequence[str]
+    not_missing: Sequence[str] = ()  # categories that are spelled like a gap
+    origin: Origin = "text"
+    is_index: bool = False
 
     def where(self, mask: np.ndarray) -> str:
         """Names the first cell of the mask."""
@@ -101,8 +70,35 @@ class Cells:
 
     @property
     def is_text(self) -> bool:
-        kind = self.array.type
-        return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        return _is_text(self.array.type)
+
+    @property
+    def is_categorical(self) -> bool:
+        return pa.types.is_dictionary(self.array.type)
+
+    @property
+    def value_type(self) -> pa.DataType:
+        return self.array.type.value_type if self.is_categorical else self.array.type
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether these are the strings of a typed table, whose every spelling is meant."""
+        return self.origin == "typed" and (_is_text(self.value_type) or self._is_text_as_bytes)
+
+    @cached_property
+    def _is_text_as_bytes(self) -> bool:
+        """Some writers of Parquet leave their strings unmarked."""
+        if pa.types.is_binary(self.value_type) or pa.types.is_large_binary(self.value_type):
+            with suppress(pa.ArrowInvalid):
+                self.array.cast(pa.string())
+                return True
+        return False
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether the cells are UUIDs, or other bytes that are no text."""
+        kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+        return any(is_kind(self.value_type) for is_kind in kinds) and not self._is_text_as_bytes
 
     @property
     def strings(self) -> pa.ChunkedArray:
@@ -110,6 +106,8 @@ class Cells:
             raise ValueError(
                 f"Column {quoted(self.name)} holds lists or records, not single values."
             )
+        if self.is_bytes:
+            return pa.chunked_array([list(map(_as_text, self.array.to_pylist()))], pa.string())
         return pc.fill_null(self.array.cast(pa.string()), "")
 
     @cached_property
@@ -141,7 +139,7 @@ class Cells:
         return int(np.count_nonzero(~gap[self.codes]))
 
     def _is_gap(self, texts: pa.Array, gaps: Sequence[str]) -> np.ndarray:
-        spellings = pa.array([*gaps, *(gap.strip().lower() for gap in self.missing)])
+        spellings = pa.array([*gaps, *folded(self.missing)], pa.string())
         return pc.is_in(pc.utf8_lower(texts), spellings).to_numpy(zero_copy_only=False)
 
     @cached_property
@@ -195,19 +193,23 @@ class Cells:
             if either.any():
                 raise ValueError(
                     f"{self.where(either[self.codes])} has either a decimal mark or a thousands "
-                    "separator. Name the decimal mark with --decimal . or --decimal ,"
+                    "separator. Name the decimal mark with `Reading(decimal='.')` or "
+                    "`Reading(decimal=',')`"
                 )
             decimal = "."
         valid = matches(texts, NUMBER[decimal]) & allowed
         digits = pc.replace_substring_regex(texts, rf"^\+|[^-+\deE{decimal}]", "")
         digits = pc.if_else(valid, pc.replace_substring(digits, ",", "."), None)
-        values = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        return values[self.codes], (~valid & ~gap)[self.codes]
+        values = np.array(digits.cast(pa.float64()))
+        if not unit:
+            durations = matches(texts, DURATION)
+            values[durations] = [seconds(text) for text in texts.filter(durations).to_pylist()]
+        return values[self.codes], (np.isnan(values) & ~gap)[self.codes]
 
     def date_order(self) -> DateOrder | None:
         """Whether the day or the month comes first, where the cells have both before the year."""
         texts = tidy(self.distinct)
-        numeric = matches(texts, _DAY_AND_MONTH) & matches(texts, DATE)
+        numeric = matches(texts, DAY_AND_MONTH) & matches(texts, DATE)
         if not numeric.any():
             return None
         day_first, month_first = (
@@ -217,7 +219,7 @@ class Cells:
         if day_first == month_first:
             raise ValueError(
                 f"{self.where(numeric[self.codes])} could have the day or the month first. "
-                "Say which with --date-order dmy or --date-order mdy."
+                "Say which with `Reading(date_order='dmy')` or `Reading(date_order='mdy')`."
             )
         return "dmy" if day_first > month_first else "mdy"
 
@@ -225,11 +227,11 @@ class Cells:
     def plain_dates(self) -> np.ndarray | None:
         """The cells as days, if they are stored as dates or Arrow can cast every one of them."""
         if pa.types.is_timestamp(self.array.type) or pa.types.is_date(self.array.type):
-            return _days(self.array.to_pandas(date_as_object=False))
+            return stored_days(self.array)
         for zone in (None, "UTC") if self.is_text and not self.missing else ():
             with suppress(pa.ArrowInvalid):
                 self.array[:_PROBE].cast(pa.timestamp("us", zone))
-                return _days(self.array.cast(pa.timestamp("us", zone)).to_pandas())
+                return stored_days(self.array.cast(pa.timestamp("us", zone)))
         return None
 
     def dates(self, order: DateOrder | None) -> tuple[np.ndarray, np.ndarray]:
@@ -238,49 +240,63 @@ class Cells:
             return self.plain_dates, np.zeros(len(self.array), bool)
         texts = tidy(self.distinct)
         gap = self._is_gap(texts, NUMBER_GAPS)
-        shaped = matches(texts, DATE)
-        year_first = r"\3-\2-\1" if (order or self.date_order()) == "dmy" else r"\3-\1-\2"
-        texts = pc.replace_substring_regex(texts, _DAY_AND_MONTH, f"~{year_first}")
-        # Years of two digits run from 1969 to 2068, as in POSIX.
-        for short, full in ((r"^~(69|[7-9]\d)-", r"19\1-"), (r"^~(\d\d)-", r"20\1-"), ("^~", "")):
-            texts = pc.replace_substring_regex(texts, short, full)
-        series = texts.to_pandas().where(shaped)
-        days = _days(series, "ISO8601")
-        # Month names and twelve-hour clocks need the slow parser, which is given no month over 12
-        # because it would swap that with the day.
-        rest = shaped & np.isnan(days) & ~matches(texts, r"^\d{4}\D(1[3-9]|[2-9]\d)")
-        days[rest] = _days(series[rest], "mixed")
+        days = spelled_days(texts, order or self.date_order())
         return days[self.codes], (np.isnan(days) & ~gap)[self.codes]
 
-    def categories(self, match_case: bool) -> tuple[pd.Categorical, list[tuple[str, str]]]:
-        """The categories, each in its commonest spelling; and the spellings that were merged."""
-        spellings = pc.utf8_trim_whitespace(self.distinct).to_pylist()
-        keys = category_keys(self.distinct, match_case)
+    def categories(self, match_case: bool) -> Categories:
+        """The categories that training sees. A typed table's strings are taken as they are."""
+        return self._categories(match_case, self.is_verbatim, ("",) if self.is_verbatim else GAPS)
+
+    def categories_by_rule(self, match_case: bool, verbatim: bool) -> Categories:
+        """The categories by the rule that a model was trained with, whatever the format."""
+        return self._categories(match_case, verbatim, GAPS)
+
+    def _categories(self, match_case: bool, verbatim: bool, gaps: Sequence[str]) -> Categories:
+        """Each category has its commonest spelling. They are in the declared order, or sorted."""
+        if verbatim:
+            spellings = keys = self.distinct.to_pylist()
+        else:
+            spellings = pc.utf8_trim_whitespace(self.distinct).to_pylist()
+            keys = category_keys(self.distinct, match_case)
+        tidied, kept = tidy(self.distinct), set(folded(self.not_missing)) - {""}
+        gap = self._is_gap(tidied, [spelling for spelling in gaps if spelling not in kept])
+        filled = np.flatnonzero(~gap)
         counts = np.bincount(self.codes, minlength=len(keys))
-        filled = np.flatnonzero(~self._is_gap(tidy(self.distinct), GAPS))
         names: dict[str, str] = {}
         for at in filled[np.argsort(-counts[filled], kind="stable")]:
             names.setdefault(keys[at], spellings[at])
-        ordered = sorted(names)
-        if pa.types.is_dictionary(self.array.type) and self.array.type.ordered:
-            given = self.array.combine_chunks().dictionary.cast(pa.string())
-            ordered = [
-                key for key in dict.fromkeys(category_keys(given, match_case)) if key in names
-            ]
-        elif all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in ordered):
-            ordered.sort(key=float)
+        if self.is_categorical and not self.is_bytes:
+            declared = self.declared_levels
+            declared = declared if verbatim else category_keys(declared, match_case)
+            ordered = [key for key in dict.fromkeys(declared) if key in names]
+        elif all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in names):
+            ordered = sorted(names, key=lambda key: (float(key), key))
+        else:
+            ordered = sorted(names, key=lambda key: (key.lower(), key) if verbatim else (key,))
         places = np.full(len(keys), -1, np.int32)
         places[filled] = pd.Index(ordered).get_indexer([keys[at] for at in filled])
         merged = [(spellings[at], names[keys[at]]) for at in filled]
-        values = pd.Categorical.from_codes(places[self.codes], [names[key] for key in ordered])
-        return values, [(spelling, name) for spelling, name in merged if spelling != name]
+        return Categories(
+            pd.Categorical.from_codes(places[self.codes], [names[key] for key in ordered]),
+            [(spelling, name) for spelling, name in merged if spelling != name],
+            tidied.filter(gap & ~self._is_gap(tidied, [""])).to_pylist(),
+        )
+
+    @property
+    def declared_levels(self) -> list[str]:
+        """The levels of a categorical in their order, whether any cell has them or not."""
+        levels = (chunk.dictionary.cast(pa.string()).drop_null() for chunk in self.array.chunks)
+        return pc.unique(pa.chunked_array(levels, pa.string())).to_pylist()
 
     def texts(self) -> pd.Series:
         return self.strings.to_pandas().map(partial(unicodedata.normalize, "NFKC"))
 
 
-def _days(values: pd.Series, form: str | None = None) -> np.ndarray:
-    moments = pd.to_datetime(
-        values, format=form, errors="coerce", utc=True, cache=False
-    ).dt.tz_localize(None)
-    return (moments.to_numpy() - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _as_text(cell: bytes | None) -> str:
+    if cell is None:
+        return ""
+    return str(uuid.UUID(bytes=cell)) if len(cell) == 16 else cell.hex()

@@ -1,27 +1,38 @@
 """Decide what each column holds, once; and read later files by those decisions."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
 
-from fastlogreg.files.cells import DATE, NUMBER, Cells, common_unit, matches
-from fastlogreg.files.notices import counted, listing, quoted
+from fastlogreg.files.cells import Categories, Cells
+from fastlogreg.files.identifiers import is_counter, is_named_identifier
+from fastlogreg.files.notices import counted, listing, notice, quoted
 from fastlogreg.files.options import DateOrder
+from fastlogreg.files.spellings import (
+    CURRENCY,
+    DATE,
+    DURATION,
+    GAPS,
+    NUMBER,
+    common_unit,
+    folded,
+    matches,
+    spelled_like_gaps,
+)
 
 Kind = Literal["number", "date", "category", "text"]
 Values: TypeAlias = np.ndarray | pd.Categorical | pd.Series
 
-FEW_VALUES = 10  # up to this many distinct values never make an identifier
-SURELY_COUNTED = 50  # so many whole numbers in a narrow range, none twice, are no measurement
+FEW_VALUES = 10  # text with up to this many distinct values is always a category
 SENTENCE_WORDS = 4
-COUNTER_NOTE = "left out as an identifier or row counter (--numeric keeps it)"
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|uuid|key)$|^unnamed: 0$|^__index)|[a-z]I[dD]$")
+_LONG_CODE = 4  # digits; nobody pads one measurement among others so far
+_NUMBER_LIKE = "|".join([*NUMBER.values(), DURATION, r"^\(?\d+[.,]"])
 
 
 class Column(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,58 +42,122 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Kind
     unit: str = ""
     date_order: DateOrder | None = None
+    verbatim: bool = False  # the levels are matched exactly as they are spelled
+    not_missing: tuple[str, ...] = ()  # the levels that are spelled like a gap
+    fractions: bool = False  # a workbook's numbers, which its sheet may show as percentages
 
     def read(self, cells: Cells, match_case: bool, date_order: DateOrder | None = None) -> Values:
         if self.kind == "category":
-            return cells.categories(match_case)[0]
+            cells = replace(cells, not_missing=[*cells.not_missing, *self.not_missing])
+            return cells.categories_by_rule(match_case, self.verbatim).values
         if self.kind == "text":
             return cells.texts()
         if self.kind == "date":
             values, odd = cells.dates(date_order or self.date_order)
         else:
-            values, odd = cells.numbers(self.unit)
+            values, odd = self._numbers(cells)
         if odd.any():
             raise _odd_cell(self, cells, odd)
         return values
 
+    def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """A workbook holds 0.34, 1200 or 1 where a CSV file of it has 34%, $1,200 or TRUE."""
+        if self.unit == "%" and _are_fractions(cells):
+            notice(f"{quoted(cells.name)}: read 0.5 as 50%, which is how a workbook stores it.")
+            values, odd = cells.numbers()
+            return 100 * values, odd
+        values, odd = cells.numbers(self.unit)
+        if self.unit or not odd.any():
+            return values, odd
+        unit = common_unit(cells.probe)
+        if re.fullmatch(CURRENCY, unit):
+            return cells.numbers(unit)
+        if unit == "%" and self.fractions:
+            values, odd = cells.numbers(unit)
+            return values / 100, odd
+        if set(folded(cells.probe)) <= {"true", "false"}:
+            truth = np.array(folded(cells.distinct))[cells.codes] == "true"
+            return np.where(odd, truth.astype(float), values), np.zeros(len(odd), bool)
+        return values, odd
 
-class Typed(Struct):
-    """A typed column with its values, or with `column` None a reason to leave it out."""
 
-    column: Column | None
-    values: Values | None = None
+def _are_fractions(cells: Cells) -> bool:
+    """Whether these are a workbook's numbers, and too small to be percentages typed in full."""
+    if cells.origin != "workbook" or cells.plain_numbers is None:
+        return False
+    sizes = np.abs(cells.plain_numbers[~np.isnan(cells.plain_numbers)])
+    return bool(len(sizes) and np.median(sizes) <= 1)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a column was found to hold, and anything that was decided about it."""
+
+    type: str
     note: str = ""
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A column's type and values. Both are None if it is left out."""
+
+    finding: Finding
+    column: Column | None = None
+    values: Values | None = None
+
+
+IDENTIFIER = Finding(
+    "identifier", "left out as an identifier or row counter (`numeric` or `categorical` keeps it)"
+)
+
+
+def _kept(column: Column, values: Values, note: str = "") -> Typed:
+    return Typed(Finding(column.kind, note), column, values)
 
 
 def type_column(
     cells: Cells, kind: Kind | None, match_case: bool, date_order: DateOrder | None
 ) -> Typed:
-    """Type a column from its cells, unless the user has given its `kind`."""
-    stored = cells.array.type
-    if pa.types.is_nested(stored):
-        return Typed(None, note="left out, as its cells are lists or records")
-    if kind == "category" or (kind is None and pa.types.is_dictionary(stored)):
+    """Type a column as the user asks, else as its table declares, else from its cells."""
+    if pa.types.is_nested(cells.array.type):
+        return Typed(Finding("nested", "left out, as its cells are lists or records"))
+    if kind is None and cells.is_bytes:
+        return Typed(Finding("bytes", "left out, as its cells are UUIDs or other bytes"))
+    if kind == "category" or (kind is None and cells.is_categorical):
         return _categories(cells, match_case)
     if kind is not None:
-        column = Column(cells.name, kind)
-        return Typed(column, column.read(cells, match_case))
+        column = Column(cells.name, kind, fractions=kind == "number" and _are_fractions(cells))
+        return _kept(column, column.read(cells, match_case))
+    if is_named_identifier(cells):
+        return Typed(IDENTIFIER)
+    if cells.is_verbatim and _are_few_words(cells):
+        return _categories(cells, match_case)
     if cells.plain_numbers is not None:
-        return _numbers(cells, "", *cells.numbers())
-    if cells.plain_dates is not None:
+        return _numbers(cells, "", *cells.numbers(), match_case)
+    probe = cells.probe if cells.plain_dates is None else None
+    if probe is None or (len(probe) and matches(probe, DATE).mean() >= 0.5):
         return _dates(cells, date_order)
-    probe, note = cells.probe, ""
-    if len(probe) and matches(probe, DATE).mean() >= 0.5:
-        return _dates(cells, date_order)
-    unit = common_unit(probe)
-    if unit or not len(probe) or matches(probe, "|".join(NUMBER.values()) + r"|^\(?\d+[.,]").any():
+    unit, mixed = common_unit(probe), ""
+    if unit or not len(probe) or matches(probe, _NUMBER_LIKE).any():
         values, odd = cells.numbers(unit)
         if _are_slips(cells, odd, ~np.isnan(values)):
-            return _numbers(cells, unit, values, odd)
+            return _numbers(cells, unit, values, odd, match_case)
         if np.mean(~np.isnan(values)) > 0.1:
-            note = f"it mixes numbers with other text ({cells.where(odd)})"
-    typed = _words(cells, match_case)
-    typed.note = "; ".join(filter(None, [typed.note, note]))
-    return typed
+            mixed = f"it mixes numbers with other text ({cells.where(odd)})"
+    return _with_note(_words(cells, match_case), mixed)
+
+
+def _with_note(typed: Typed, note: str) -> Typed:
+    notes = "; ".join(filter(None, [typed.finding.note, note]))
+    return replace(typed, finding=replace(typed.finding, note=notes))
+
+
+def _are_few_words(cells: Cells) -> bool:
+    """Whether there are few values, and a word among them, as in "none", "1" and "2"."""
+    if len(cells.distinct) > FEW_VALUES:
+        return False
+    named = {*GAPS, *folded(cells.missing)}
+    return any(not re.search(r"\d", text) for text in set(folded(cells.distinct)) - named)
 
 
 def _are_slips(cells: Cells, odd: np.ndarray, valid: np.ndarray) -> bool:
@@ -98,17 +173,17 @@ def _odd_cell(column: Column, cells: Cells, odd: np.ndarray, advice: str = "") -
     wanted = "date" if column.kind == "date" else "percentage" if column.unit == "%" else "number"
     cell = str(cells.array[int(odd.argmax())].as_py()).strip()
     if column.kind == "date" and re.match(r"\d\d?\D\d", cell):
-        advice = f"; --date-order says whether the day comes first{advice}"
+        advice = f"; `Reading(date_order=...)` says whether the day comes first{advice}"
     elif re.fullmatch(r"[-+\d.,]*[.,]\d+", cell) and wanted == "number":
-        advice = f"; --decimal names the decimal mark{advice}"
+        advice = f"; `Reading(decimal=...)` names the decimal mark{advice}"
     return ValueError(
-        f"{cells.where(odd)} is not a {wanted}{others}. Correct the file, or pass "
-        f"--missing {quoted(cell)} to read that as a gap{advice}."
+        f"{cells.where(odd)} is not a {wanted}{others}. Correct the table, or pass "
+        f"`Reading(missing=[{quoted(cell)}])` to read that as a gap{advice}."
     )
 
 
 def _or_categories(cells: Cells) -> str:
-    return f"; --categorical {quoted(cells.name)} reads the column as categories"
+    return f"; `categorical=[{quoted(cells.name)}]` reads the column as categories"
 
 
 def _dates(cells: Cells, order: DateOrder | None) -> Typed:
@@ -118,39 +193,42 @@ def _dates(cells: Cells, order: DateOrder | None) -> Typed:
     if odd.any():
         raise _odd_cell(column, cells, odd, _or_categories(cells))
     first = {"dmy": " (day first)", "mdy": " (month first)", None: ""}[order]
-    return Typed(column, values, f"dates{first}, read as days since 1970")
+    return _kept(column, values, f"dates{first}, read as days since 1970")
 
 
-def _numbers(cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray) -> Typed:
-    column = Column(cells.name, "number", unit)
+def _numbers(
+    cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray, match_case: bool
+) -> Typed:
+    column = Column(cells.name, "number", unit, fractions=_are_fractions(cells))
     if odd.any():
         raise _odd_cell(column, cells, odd, _or_categories(cells))
     if np.isnan(values).all():
-        nameless = re.fullmatch(r"column_\d+", cells.name)
-        return Typed(None, note="" if nameless else "left out, as it is empty")
-    if is_counter(cells.name, values):
-        return Typed(None, note=COUNTER_NOTE)
+        return Typed(Finding("empty", "left out, as it is empty"))
+    # Durations and amounts of money count nothing.
+    bare = cells.plain_numbers is not None and not pa.types.is_duration(cells.array.type)
+    if bare and is_counter(cells.name, values):
+        return Typed(IDENTIFIER)
+    if bare and _are_codes(cells, values):
+        note = "taken for codes, as some begin with 0 (`numeric` reads them as numbers)"
+        return _with_note(_words(cells, match_case), note)
     if cells.plain_numbers is not None:
-        return Typed(column, values)
+        return _kept(column, values)
     largest = int(np.nanargmax(np.abs(values)))
     cell = quoted(cells.array[largest].as_py())
-    return Typed(column, values, f"read as numbers, such as {values[largest]:.15g} for {cell}")
+    return _kept(column, values, f"read as numbers, such as {values[largest]:.15g} for {cell}")
 
 
-def is_counter(name: str, values: np.ndarray) -> bool:
-    rows, top = len(values), values[:1000]
-    if rows < FEW_VALUES or (top != np.rint(top)).any() or len(pd.unique(top)) <= len(top) / 2:
+def _are_codes(cells: Cells, values: np.ndarray) -> bool:
+    """Whether these are digits with leading zeros, as postcodes are, and not one stray 07."""
+    if not cells.is_text or (values != np.rint(values))[~np.isnan(values)].any():
         return False
-    if _ID_NAME.search(name):
-        return True
-    steps = np.diff(values)
-    if 0 <= values[0] <= 1 and (steps == 1).all():
-        return True
-    if rows < SURELY_COUNTED:
+    texts = pc.ascii_trim_whitespace(cells.array)
+    lengths = pc.binary_length(texts)
+    padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
+    longest = pc.max(lengths.filter(pc.and_(padded, pc.ascii_is_decimal(texts)))).as_py()
+    if longest is None:
         return False
-    if re.fullmatch(r"column_1", name) and (steps > 0).all():  # the index of a filtered frame
-        return True
-    return bool(np.ptp(values) < 2 * rows) and pd.Index(values).is_unique
+    return longest >= _LONG_CODE or len(pc.unique(lengths.filter(~np.isnan(values)))) == 1
 
 
 def _words(cells: Cells, match_case: bool) -> Typed:
@@ -158,45 +236,31 @@ def _words(cells: Cells, match_case: bool) -> Typed:
         return _categories(cells, match_case)
     words = np.mean([len(text.split()) for text in cells.probe.to_pylist()])
     if words >= SENTENCE_WORDS:
-        return Typed(
-            None, note=f"left out as free text (train --text {quoted(cells.name)} uses its words)"
-        )
-    return Typed(None, note="left out, as most of its values occur once (--categorical keeps it)")
+        advice = f"in training, `text=[{quoted(cells.name)}]` uses its words"
+        return Typed(Finding("text", f"left out as free text ({advice})"))
+    note = "left out, as most of its values occur once (`categorical` keeps it)"
+    return Typed(Finding("text", note))
 
 
 def _categories(cells: Cells, match_case: bool) -> Typed:
-    values, merged = cells.categories(match_case)
-    return Typed(Column(cells.name, "category"), values, merged_note(merged))
+    found = cells.categories(match_case)
+    kept = tuple(spelled_like_gaps(list(found.values.categories)))
+    column = Column(cells.name, "category", verbatim=cells.is_verbatim, not_missing=kept)
+    gaps = f"read {as_gaps_note(found.gaps)}" if found.gaps else ""
+    return _with_note(_kept(column, found.values, merged_note(found)), gaps)
 
 
-def merged_note(merged: Sequence[tuple[str, str]]) -> str:
+def as_gaps_note(gaps: list[str]) -> str:
+    keeps = f"`Reading(not_missing=[{quoted(gaps[0])}])` keeps it"
+    return f"{listing(gaps)} as a gap ({keeps})"
+
+
+def merged_note(found: Categories) -> str:
+    merged = found.merged
     if not merged:
         return ""
     others = f", and {counted(len(merged) - 1, 'more spelling')} likewise" if merged[1:] else ""
     spelling, name = merged[0]
     cased = any(a.lower() == b.lower() for a, b in merged)
-    advice = " (--match-case keeps letter case apart)" if cased else ""
+    advice = " (`match_case=True` keeps letter case apart)" if cased else ""
     return f"read {quoted(spelling)} as {quoted(name)}{others}{advice}"
-
-
-def find_column(name: str, names: Sequence[str]) -> str | None:
-    """The one column of that name, in any letter case and with any spacing."""
-    if name in names:
-        return name
-    alike = [other for other in names if _name_key(other) == _name_key(name)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _name_key(name: str) -> str:
-    return re.sub(
-        r"[\s_]|(?<=\w)[-.](?=[^\W\d])", "", unicodedata.normalize("NFKC", name)
-    ).casefold()
-
-
-def named_column(name: str, names: Sequence[str], option: str) -> str:
-    """The column that an option names, or counts from 1."""
-    if found := find_column(name, names):
-        return found
-    if name.isdecimal() and 1 <= int(name) <= len(names):
-        return names[int(name) - 1]
-    raise ValueError(f"{option} {quoted(name)} is not a column. The file has {listing(names, 20)}.")

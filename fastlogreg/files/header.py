@@ -7,16 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogreg.files.cells import DATE, NUMBER_GAPS
 from fastlogreg.files.notices import counted, notice, quoted
+from fastlogreg.files.spellings import DATE, DURATION, NUMBER_GAPS, is_figure
 
 Rows = Sequence[Sequence[str]]
-_NUMBER = re.compile(r"[-+\u2212($€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%€]?")
+_DASHES = re.compile("[-\u2013\u2014]+")
 
 
 class Layout(NamedTuple):
     names: list[str]  # "" for a column without one
     start: int  # index of the first row of data
+    header_end: int  # index of the first row below the header, which may hold units
+
+    @property
+    def has_row_names(self) -> bool:
+        """pandas and R write a header that names every column but that of the row names."""
+        return len(self.names) > 1 and not self.names[0] and any(self.names)
 
 
 class _Evidence(NamedTuple):
@@ -28,15 +34,20 @@ class _Evidence(NamedTuple):
     repeats: int  # words that recur in their column: a weaker sign
 
 
-def find_layout(raw: Rows, header_row: int | None) -> Layout:
+def find_layout(raw: Rows, header_row: int | None, may_split_numbers: bool = False) -> Layout:
+    """With `may_split_numbers`, a field too many in each row may come from a decimal comma."""
     rows = [[cell.strip() for cell in row] for row in raw]
     filled = [at for at, row in enumerate(rows) if any(row)]
     if not filled:
         raise ValueError("The file is empty.")
+    first = filled[0] if header_row is None else header_row - 1
+    if first in filled and _omits_row_names(rows[first], rows[first + 1 :], may_split_numbers):
+        notice("The header is one field short, so the first column holds row names, as R writes.")
+        return Layout(["", *rows[first]], first + 1, first + 1)
     if header_row is None:
         top, has_header = _find_top(rows, filled)
     elif header_row > len(rows):
-        raise ValueError(f"--header-row {header_row} is beyond the top {len(rows)} rows.")
+        raise ValueError(f"`Reading(header_row={header_row})` is beyond the top {len(rows)} rows.")
     else:
         top, has_header = (header_row - 1, True) if header_row else (filled[0], False)
     if filled[0] < top:
@@ -46,9 +57,9 @@ def find_layout(raw: Rows, header_row: int | None) -> Layout:
         if header_row is None:
             notice(
                 "The file has no header, so its columns are column_1, column_2, ... "
-                f"(--header-row {top + 1} says that it has one)."
+                f"(`Reading(header_row={top + 1})` says that it has one)."
             )
-        return Layout([""] * len(rows[top]), top)
+        return Layout([""] * len(rows[top]), top, top)
     names, start = rows[top], top + 1
     if start < len(rows) and _is_units(rows[start], rows[start + 1 :]):
         notice(f"Skipped row {start + 1}, which holds units and no values.")
@@ -58,7 +69,25 @@ def find_layout(raw: Rows, header_row: int | None) -> Layout:
     width = _usual_width(below) if below else len(names)
     if not any(names[width:]) and not any(any(row[len(names) :]) for row in below):
         names = (names + [""] * width)[:width]
-    return Layout(names, start)
+    return Layout(names, start, top + 1)
+
+
+def _omits_row_names(header: Sequence[str], below: Rows, may_split_numbers: bool) -> bool:
+    """Whether this is a header from R's write.table, and not a title above a header."""
+    below = [row for row in below if any(row)]
+    if not below or any(len(row) != len(header) + 1 for row in below):
+        return False
+    labels = [row[0] for row in below]
+    if not all(header) or len(set(labels)) < len(labels) or not any(row[-1] for row in below):
+        return False
+    if any(map(is_figure, labels)):
+        if not all(label.isdecimal() for label in labels):
+            return False
+        if may_split_numbers and labels != [str(at + 1) for at in range(len(labels))]:
+            return False
+    words, strangers, numbers, repeats = _weigh(below[0], below[1:])
+    names_are_values = _weigh(["", *header], below).numbers == len(header)
+    return not words and numbers + repeats > strangers and not names_are_values
 
 
 def _usual_width(rows: Rows) -> int:
@@ -88,13 +117,14 @@ def _find_top(rows: Rows, filled: list[int]) -> tuple[int, bool]:
     if words or numbered or (strangers and not repeats):
         raise ValueError(
             f"Row {top + 1} ({quoted(', '.join(rows[top]))}) could be column names or data. "
-            f"Pass --header-row {top + 1} if it is names, or --header-row 0 if there are none."
+            f"Pass `Reading(header_row={top + 1})` if it is names, or `Reading(header_row=0)` if "
+            "there are none."
         )
     return top, False
 
 
 def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or re.match(DATE, cell))
+    return is_figure(cell) or bool(re.match(DATE, cell) or re.match(DURATION, cell))
 
 
 def _is_sparse_data(row: Sequence[str]) -> bool:
@@ -102,10 +132,10 @@ def _is_sparse_data(row: Sequence[str]) -> bool:
     return len(cells) > 1 and all(map(_is_value, cells))
 
 
-def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -> _Evidence:
+def _weigh(row: Sequence[str], below: Rows) -> _Evidence:
     words = strangers = numbers = repeats = 0
     for at, cell in enumerate(row):
-        if cell.lower() in gaps:
+        if cell.lower() in NUMBER_GAPS:
             continue
         column = [other[at] for other in below if at < len(other)]
         if _is_value(cell):
@@ -113,6 +143,7 @@ def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -
             continue
         # A few cells are enough to see numbers, and a sheet may have thousands of columns.
         few = [other for other in column if other.lower() not in NUMBER_GAPS][:20]
+        few = few[1:] if len(few) > 2 and not _is_value(few[0]) else few  # it may be a unit
         if sum(map(_is_value, few)) > 0.8 * len(few):
             words += 1
         elif cell in column:
@@ -123,6 +154,10 @@ def _weigh(row: Sequence[str], below: Rows, gaps: Sequence[str] = NUMBER_GAPS) -
 
 
 def _is_units(row: Sequence[str], below: Rows) -> bool:
-    found = _weigh(row, below, gaps=[gap for gap in NUMBER_GAPS if gap != "-"])
-    # A dash may say "no unit", but dashes alone are gaps in a row of data.
-    return found.words >= 2 and not found.numbers + found.repeats and _weigh(row, below).words > 0
+    """A dash may say "no unit". But beside a category, dashes are gaps in a row of data."""
+    dashes = sum(bool(_DASHES.fullmatch(cell)) for cell in row)
+    rest = ["" if _DASHES.fullmatch(cell) else cell for cell in row]
+    if not any(rest):
+        return dashes >= 2
+    found = _weigh(rest, below)
+    return found.words >= 1 and found.words + dashes >= 2 and not found.numbers + found.repeats

@@ -1,5 +1,6 @@
-"""Read CSV, Parquet, Excel or LIBSVM files, or a DataFrame, as batches of untyped cells."""
+"""Read CSV, Parquet, Excel or LIBSVM files, or a DataFrame, as batches of rows."""
 
+import codecs
 import csv
 import io
 import os
@@ -15,27 +16,20 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
-from fastlogreg.files.batches import (
-    BATCH_BYTES,
-    HEAD_ROWS,
-    Batch,
-    column_names,
-    join,
-    sheet_decimal,
-    sheet_rows,
-)
+from fastlogreg.files.batches import BATCH_BYTES, Batch, column_names, join
 from fastlogreg.files.delimited import HEAD_BYTES, open_bytes, read_csv, read_head
-from fastlogreg.files.header import find_layout
-from fastlogreg.files.notices import listing, notice, quoted
 from fastlogreg.files.options import Reading
+from fastlogreg.files.workbook import read_workbook
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Batch
 
 BATCH_ROWS = 1 << 16  # of Parquet: large enough to hide the cost of a call, and a bound on memory
+_LABEL = rb"[-+]?[\d.]+([eE][-+]?\d+)?"
 _LIBSVM = re.compile(
-    rb"(\s*#.*\n|\s*[-+]?[\d.]+ *\r?\n)*\s*[-+]?[\d.]+([ \t]+\w+:[-+\w.]+)+\s*(#|\n|$)"
+    rb"(\s*#.*\n|\s*%b *\r?\n)*\s*%b([ \t]+\w+:[-+\w.]+)+\s*(#|\n|$)" % (_LABEL, _LABEL)
 )
 
 
@@ -59,8 +53,8 @@ def read_batches(source: Source, reading: Reading) -> Iterator[Batch]:
             if head.startswith(b"PAR1"):
                 yield from _read_parquet(path, reading)
             elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                yield from _read_excel(path, reading)
-            elif _LIBSVM.match(head):
+                yield from read_workbook(path, reading)
+            elif _LIBSVM.match(head.removeprefix(codecs.BOM_UTF8)):
                 yield from _read_libsvm(path)
             else:
                 yield from read_csv(path, head, reading)
@@ -85,56 +79,61 @@ def _from_frame(frame: pd.DataFrame, reading: Reading) -> Batch:
         if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):  # from pd.cut
             column = column.cat.rename_categories(str)
         mixed = pd.api.types.infer_dtype(column).startswith("mixed")
-        arrays.append(pa.array(column.astype("string") if mixed else column, from_pandas=True))
+        array = pa.array(column.astype("string") if mixed else column, from_pandas=True)
+        arrays.append(_plain(array))
     table = pa.table(arrays, names=column_names(frame.columns))
-    return Batch(table, np.arange(1, len(frame) + 1), reading.decimal or ".")
+    return Batch(table, np.arange(1, len(frame) + 1), reading.decimal or ".", origin="typed")
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    """The same values, in a type that Arrow's functions all take."""
+    if isinstance(array.type, pa.BaseExtensionType):  # such as a UUID
+        array = pa.chunked_array(array).combine_chunks().storage
+    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
 
 
 def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(open_bytes(path), buffer_size=HEAD_BYTES, pre_buffer=False) as file:
-        names, done = column_names(file.schema_arrow.names), 0
-        empty = [pa.RecordBatch.from_pylist([], file.schema_arrow)]
+    with parquet.ParquetFile(
+        open_bytes(path),
+        buffer_size=HEAD_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # nanoseconds overflow beyond the year 2262
+    ) as file:
+        schema, done = file.schema_arrow, 0
+        names, written = column_names(schema.names), schema.pandas_metadata or {}
+        index = tuple(
+            name
+            for name, stored in zip(names, schema.names, strict=True)
+            if stored in written.get("index_columns", ()) or stored.startswith("__index_level_")
+        )
+        categoricals = {
+            column.get("field_name"): bool((column.get("metadata") or {}).get("ordered"))
+            for column in written.get("columns", ())
+            if column.get("pandas_type") == "categorical"
+        }
+        empty = [pa.RecordBatch.from_pylist([], schema)]
         for part in file.iter_batches(BATCH_ROWS) if file.metadata.num_rows else empty:
-            table = pa.table(part.columns, names=names)
-            table.validate(full=True)
-            # pandas stores its index last, where the labels are looked for.
-            table = table.select(
-                sorted(names, key=lambda name: not name.startswith("__index_level"))
-            )
-            yield Batch(table, done + 1 + np.arange(len(part)), reading.decimal or ".")
+            part.validate(full=True)
+            columns = [
+                _as_categorical(column, categoricals[name]) if name in categoricals else column
+                for name, column in zip(schema.names, map(_plain, part.columns), strict=True)
+            ]
+            # pandas stores its index last, and shows it first.
+            table = pa.table(columns, names=names)
+            table = table.select(sorted(names, key=lambda name: name not in index))
+            rows = done + 1 + np.arange(len(part))
+            yield Batch(table, rows, reading.decimal or ".", origin="typed", index=index)
             done += len(part)
 
 
-def _read_excel(path: str, reading: Reading) -> Iterator[Batch]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with open(path, "rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        sheets = book.sheet_names
-        sheet = reading.sheet or next(iter(sheets), "")
-        if sheet not in sheets:
-            raise ValueError(f"There is no sheet {quoted(sheet)}; choose from {listing(sheets)}.")
-        values = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
-            skip_empty_area=False
-        )
-    except CalamineError as error:
-        raise ValueError(f"Cannot read the file as a workbook: {error}") from error
-    if len(sheets) > 1 and not reading.sheet:
-        notice(f"Read sheet {quoted(sheet)}; --sheet chooses among {listing(sheets)}.")
-    rows = [
-        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
-        for row in values
-    ]
-    names, start = find_layout(rows[:HEAD_ROWS], reading.header_row)
-    columns = [
-        pa.array([row[at] or None for row in rows[start:]], pa.string()) for at in range(len(names))
-    ]
-    table = pa.table(columns, names=column_names(names))
-    decimal = reading.decimal or sheet_decimal(rows[start : start + HEAD_ROWS]) or "."
-    return sheet_rows([Batch(table, np.arange(start, len(rows)) + 1, decimal)], start)
+def _as_categorical(array: pa.Array, ordered: bool) -> pa.Array:
+    """Parquet keeps the levels only of text. Those of other categoricals are found, and sorted."""
+    if pa.types.is_dictionary(array.type) or pa.types.is_null(array.type):
+        return array
+    levels = pc.unique(array).drop_null().sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(array, levels), levels, ordered=ordered)
 
 
 def _read_libsvm(path: str) -> Iterator[Batch]:
@@ -143,6 +142,7 @@ def _read_libsvm(path: str) -> Iterator[Batch]:
     done = 0
     with io.BufferedReader(open_bytes(path)) as stream:
         while lines := stream.readlines(BATCH_BYTES):
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             firsts = [line.partition(b"#")[0].split(None, 1)[:1] for line in lines]
             rows = done + 1 + np.flatnonzero([bool(first) for first in firsts])
             done += len(lines)

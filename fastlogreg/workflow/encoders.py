@@ -80,16 +80,19 @@ class OneHot(Encoder, tag="one-hot"):
 
     levels: list[str | None]
     reference: bool = False  # the first level has no indicator
+    verbatim: bool = False  # the levels are matched exactly as they are spelled
 
     @classmethod
-    def fit(cls, values: pd.Series, reference: bool, exact: bool = False) -> "OneHot | None":
+    def fit(
+        cls, values: pd.Series, reference: bool, exact: bool, verbatim: bool
+    ) -> "OneHot | None":
         """With `exact`, every declared category is a level, whether these rows have it or not."""
         names = [*values.cat.categories, None]
         seen = np.zeros(len(names), bool)
         seen[values.cat.codes.to_numpy()] = True
         seen[:-1] |= exact
         levels = [name for name, present in zip(names, seen, strict=True) if present]
-        return cls(str(values.name), levels, reference) if len(levels) > 1 else None
+        return cls(str(values.name), levels, reference, verbatim) if len(levels) > 1 else None
 
     @property
     def names(self) -> list[str]:
@@ -104,7 +107,8 @@ class OneHot(Encoder, tag="one-hot"):
 
     def encode(self, values: pd.Series, surprises: Surprises, match_case: bool) -> Iterator[Piece]:
         given = [*values.cat.categories, None]
-        found = places([name or "" for name in given], [x or "" for x in self.levels], match_case)
+        wanted, levels = ([name or "" for name in names] for names in (given, self.levels))
+        found = places(wanted, levels, match_case, self.verbatim)
         codes = values.cat.codes.to_numpy()
         level = found[codes]
         for code, count in zip(*np.unique(codes[level < 0], return_counts=True), strict=True):
@@ -131,7 +135,7 @@ class Words(Encoder, tag="tf-idf"):
         try:
             fitted = TfidfVectorizer().fit(values)
         except ValueError as error:
-            raise ValueError(f"--text {quoted(values.name)} holds no words.") from error
+            raise ValueError(f"{quoted(values.name)} holds no words for `text` to use.") from error
         return cls(str(values.name), fitted.get_feature_names_out().tolist(), fitted.idf_.tolist())
 
     @cached_property

@@ -20,6 +20,7 @@ SPARSE_COST = 4
 # Mostly-zero features stay dense, which is quicker to fit, up to this width and this many cells.
 DENSE_WIDTH, DENSE_CELLS = 200, 1 << 25
 MAX_TERMS = 50_000  # more polynomial terms than this are a slip of the keyboard
+CONSTANT_NOTE = "left out, as the training rows have only one value"
 
 
 class Term(Struct, forbid_unknown_fields=True):
@@ -75,20 +76,20 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
         """
         if data.matrix is not None:
             if degree > 1:
-                raise ValueError("--degree needs a table with numeric columns, not LIBSVM text.")
+                raise ValueError("`degree` needs a table with numeric columns, not LIBSVM text.")
             return cls([], indices=np.unique(data.matrix.indices).tolist())
         fitted = [
-            OneHot.fit(values, reference, exact)
+            OneHot.fit(values, reference, exact, name in data.verbatim)
             if isinstance(values.dtype, pd.CategoricalDtype)
             else Number.fit(values, data.weights)
             if pd.api.types.is_float_dtype(values)
             else Words.fit(values)
-            for _, values in data.features.items()
+            for name, values in data.features.items()
         ]
         self = cls([encoder for encoder in fitted if encoder], match_case=match_case)
         if not self.encoders:
             raise ValueError(
-                "No column is left to predict from. --text, --categorical and --numeric keep a "
+                "No column is left to predict from. `text`, `categorical` and `numeric` keep a "
                 "column that was left out."
             )
         if degree > 1:
@@ -101,10 +102,10 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
 
     def _fit_terms(self, data: Dataset, degree: int) -> None:
         if not self._numbers:
-            raise ValueError("--degree needs a numeric column, and there is none.")
+            raise ValueError("`degree` needs a numeric column, and there is none.")
         count = math.comb(len(self._numbers) + degree, degree) - 1
-        job = f"--degree {degree} on {counted(len(self._numbers), 'numeric column')}"
-        remedy = "Lower the degree, or --drop some columns."
+        job = f"`degree={degree}` on {counted(len(self._numbers), 'numeric column')}"
+        remedy = "Lower the degree, or leave out some columns by `drop`."
         if count > MAX_TERMS:
             raise ValueError(f"{job} makes {count:,} features, too many to fit in memory. {remedy}")
         # The products, the matrix made of them, and room to fit.
@@ -118,7 +119,7 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
             try:
                 spread = Number.fit(pd.Series(product, name=term.name), data.weights)
             except ValueError as error:
-                raise ValueError(f"--degree {degree} overflows. Lower it.") from error
+                raise ValueError(f"`degree={degree}` overflows. Lower it.") from error
             if spread:
                 term.mean, term.scale = spread.mean, spread.scale
 
@@ -146,7 +147,7 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
 
     def describe(self, columns: Collection[str]) -> None:
         """Say what is done to which of these columns."""
-        notes = dict.fromkeys(columns, "left out, as the training rows have only one value")
+        notes = dict.fromkeys(columns, CONSTANT_NOTE)
         notes |= {encoder.column: encoder.note for encoder in self.encoders}
         for note in dict.fromkeys(filter(None, notes.values())):
             notice(f"{listing([name for name in notes if notes[name] == note])}: {note}.")
@@ -187,7 +188,10 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
             yield (product - term.mean) / term.scale
 
     def in_own_units(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients of the raw columns that give the same scores, and the scores' shift."""
+        """The coefficients of the raw columns that give the same scores, and the scores' shift.
+
+        The raw columns have their gaps filled with the mean.
+        """
         place: dict[tuple[str, ...], int] = {(): -1}
         at = 0
         for encoder in self.encoders:
@@ -210,6 +214,37 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
             for factors, size in parts.items():
                 own[:, place[factors]] += weight * size
         return own[:, :-1], own[:, -1]
+
+    def with_gaps_as_zero(self, own: np.ndarray) -> pd.DataFrame:
+        """The weights of `in_own_units`, a row for each feature, for raw columns with 0 at gaps.
+
+        A filled column is x + mean * m, where m indicates a gap. As x * m = 0, its power k is
+        x^k + mean^k * m. Products of m with other columns get rows after those of the features.
+        """
+        numbers = self._numbers
+        # A row's key holds the raw columns of its product, and the columns whose gaps it indicates.
+        keys: list[object] = list(range(own.shape[1]))
+        products: dict[int, tuple[str, ...]] = {}
+        at = 0
+        for encoder in self.encoders:
+            if isinstance(encoder, Number):
+                products[at] = (encoder.column,)
+                if encoder.gaps:
+                    keys[at + 1] = (), (encoder.column,)
+            at += len(encoder.names)
+        products |= {at + k: term.factors for k, term in enumerate(self.terms)}
+        weights, names = dict(zip(keys, own.T, strict=True)), self.names
+        for at, factors in products.items():
+            gapped = [name for name in dict.fromkeys(factors) if numbers[name].gaps]
+            for count in range(1, len(gapped) + 1):
+                for absent in itertools.combinations(gapped, count):
+                    rest = tuple(name for name in factors if name not in absent)
+                    filling = math.prod(numbers[name].mean for name in factors if name in absent)
+                    if (rest, absent) not in weights:
+                        parts = [*(f"{name} missing" for name in absent), Term(rest).name]
+                        names.append("*".join(filter(None, parts)))
+                    weights[rest, absent] = weights.get((rest, absent), 0) + filling * own[:, at]
+        return pd.DataFrame(np.array(list(weights.values())), names)
 
 
 def _select(matrix: sparse.csr_array, indices: list[int], surprises: Surprises) -> sparse.csr_array:

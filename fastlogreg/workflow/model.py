@@ -11,18 +11,25 @@ import numpy as np
 import pandas as pd
 from msgspec import Struct, structs
 
-from fastlogreg.files.columns import Column, named_column
+from fastlogreg.files.batches import Batch
+from fastlogreg.files.columns import Column
+from fastlogreg.files.names import named_column
 from fastlogreg.files.notices import quoted
 from fastlogreg.files.reading import Source, read_batches, read_table
 from fastlogreg.workflow import metrics
 from fastlogreg.workflow.dataset import Dataset, Schema, split_names
 from fastlogreg.workflow.encoders import Number, OneHot, Surprises, Words
 from fastlogreg.workflow.features import DENSE_WIDTH, Preprocessor, report_surprises
-from fastlogreg.workflow.labels import named_level
+from fastlogreg.workflow.labels import LabelType, named_level, typed_labels
 from fastlogreg.workflow.options import Reading
 
 FEATURE_CELLS = 1 << 23  # 64 MB
 _ENCODERS = {"number": Number, "date": Number, "category": OneHot, "text": Words}
+_LABEL_TYPES: dict[str, LabelType] = {
+    "boolean": "boolean",
+    "integer": "integer",
+    "floating": "float",
+}
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,9 +65,10 @@ class Model:
                 "it. Fit it on a DataFrame, or make the model with `fastlogreg train`."
             )
         names = list(estimator.feature_names_in_)
-        schema = Schema([Column(name, "number") for name in names])
+        classes = getattr(estimator, "order_", estimator.classes_)
+        kind = _LABEL_TYPES.get(pd.api.types.infer_dtype(classes), "text")
+        schema = Schema([Column(name, "number") for name in names], label_type=kind)
         preprocessor = Preprocessor([Number(name, impute=False) for name in names])
-        classes = estimator.classes_
         positive = str(classes[1]) if len(classes) == 2 else None
         threshold = getattr(estimator, "threshold", None) if positive else None
         bare = copy.copy(estimator)
@@ -69,7 +77,8 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        return [str(label) for label in self.estimator.classes_]
+        """The labels as text, in the model's order: for an ordinal one, from low to high."""
+        return [str(label) for label in getattr(self.estimator, "order_", self.estimator.classes_)]
 
     def about(self) -> dict[str, Any]:
         """What is predicted, and what the metrics refer to."""
@@ -90,6 +99,14 @@ class Model:
             return probabilities.argmax(axis=1)
         return (probabilities[:, 1] > self.recipe.threshold).astype(np.intp)
 
+    def probabilities_of(self, X: Any) -> np.ndarray:
+        """For each row of features, the probabilities in the order of `classes`."""
+        estimator = self.estimator
+        probabilities = estimator.predict_proba(X)
+        if hasattr(estimator, "order_"):
+            return probabilities[:, pd.Index(estimator.classes_).get_indexer(estimator.order_)]
+        return probabilities
+
     def probabilities(self, data: Dataset, surprises: Surprises | None = None) -> np.ndarray:
         preprocessor = self.recipe.preprocessor
         # A narrow file can make many features, so they are built for a few rows at a time.
@@ -98,35 +115,48 @@ class Model:
         )
         found = np.empty((len(data), len(self.classes)))
         for rows in (slice(at, at + step) for at in range(0, len(data), step)):
-            found[rows] = self.estimator.predict_proba(
-                preprocessor.transform(data.take(rows), surprises)
-            )
+            found[rows] = self.probabilities_of(preprocessor.transform(data.take(rows), surprises))
         return found
 
     def predict_batches(
         self, source: Source, reading: Reading | None = None, keep: Sequence[str] = ()
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `predict`, a bounded number at a time."""
-        reading = reading or Reading()
+        """The lines of `fastlogreg predict`, a bounded number at a time. The labels are text."""
         surprises: Surprises = Counter()
-        headings = ["prediction", *(f"probability_{label}" for label in self.classes)]
+        reading = reading or Reading()
         for batch in read_batches(source, reading):
-            names = batch.table.column_names
-            kept = [named_column(name, names, "--keep") for name in split_names(keep, names)]
-            if clash := set(kept) & set(headings):
-                raise ValueError(f"--keep {quoted(min(clash))} is also a column of the output.")
-            probabilities = self.probabilities(self.recipe.schema.read(batch, reading), surprises)
-            predicted = pd.Categorical.from_codes(self.decide(probabilities), self.classes)
-            columns = {name: batch.cells(name).strings.to_pandas() for name in kept}
-            columns |= dict(zip(headings, [predicted, *probabilities.T], strict=True))
-            yield pd.DataFrame(columns)
+            yield self._lines(batch, reading, keep, surprises)
         report_surprises(surprises)
+
+    def _lines(
+        self, batch: Batch, reading: Reading, keep: Sequence[str], surprises: Surprises
+    ) -> pd.DataFrame:
+        headings = ["prediction", *(f"probability_{label}" for label in self.classes)]
+        names = batch.table.column_names
+        kept = [named_column(name, names, "keep") for name in split_names(keep, names)]
+        if clash := set(kept) & set(headings):
+            raise ValueError(f"In `keep`, {quoted(min(clash))} is also a column of the output.")
+        probabilities = self.probabilities(self.recipe.schema.read(batch, reading), surprises)
+        predicted = pd.Categorical.from_codes(self.decide(probabilities), self.classes)
+        columns = {name: batch.cells(name).strings.to_pandas() for name in kept}
+        columns |= dict(zip(headings, [predicted, *probabilities.T], strict=True))
+        table = pd.DataFrame(columns)
+        if batch.span is None or len(batch.span) == len(table):
+            return table
+        return table.set_axis(batch.rows).reindex(batch.span).reset_index(drop=True)
 
     def predict(
         self, source: Source, reading: Reading | None = None, keep: Sequence[str] = ()
     ) -> pd.DataFrame:
-        """For each row in order: the kept columns, `prediction`, and a probability per class."""
+        """For each row in order: the kept columns, `prediction`, and a probability per class.
+
+        The labels have the type that they had in training. A skipped row of a sheet is all gaps.
+        """
         table = pd.concat(self.predict_batches(source, reading, keep), ignore_index=True)
+        if (kind := self.recipe.schema.label_type) != "text":
+            labels, codes = typed_labels(self.classes, kind), table["prediction"].cat.codes
+            nullable = pd.array(labels).take(codes, allow_fill=True)
+            table["prediction"] = nullable if (codes < 0).any() else labels[codes]
         return table.set_axis(source.index) if isinstance(source, pd.DataFrame) else table
 
     def evaluate(
@@ -136,7 +166,7 @@ class Model:
         schema, reading = self.recipe.schema, reading or Reading()
         batch = read_table(source, reading)
         if target:
-            target = named_column(target, batch.table.column_names, "--target")
+            target = named_column(target, batch.table.column_names, "target")
             schema = structs.replace(schema, target=target)
         return self.score(schema.read_labelled(batch, reading, self.classes))
 
@@ -151,16 +181,17 @@ class Model:
 
     def with_positive(self, label: str) -> "Model":
         """The same predictions, with the metrics referring to another class."""
-        place = named_level(label, self.classes, self.recipe.schema.match_case, "--positive")
+        place = named_level(label, self.classes, self.recipe.schema.match_case, "positive")
         return replace(self, recipe=structs.replace(self.recipe, positive=self.classes[place]))
 
     def coefficients(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The coefficients in the columns' own units, and the intercept or ordinal thresholds.
 
-        Each has a column per class; two classes and ordinal models have only one.
+        Each has a column per class; two classes and ordinal models have only one. They give a
+        row's score with each gap taken as 0.
         """
-        estimator, classes = self.estimator, self.classes
-        coef, shift = self.recipe.preprocessor.in_own_units(np.atleast_2d(estimator.coef_))
+        estimator, classes, preprocessor = self.estimator, self.classes, self.recipe.preprocessor
+        coef, shift = preprocessor.in_own_units(np.atleast_2d(estimator.coef_))
         if hasattr(estimator, "thresholds_"):
             headings = ["higher"]
             cuts = [f"{low}|{high}" for low, high in itertools.pairwise(classes)]
@@ -168,4 +199,4 @@ class Model:
         else:
             headings = classes[-len(coef) :]
             constants = pd.DataFrame([estimator.intercept_ + shift], ["intercept"], headings)
-        return pd.DataFrame(coef.T, self.recipe.preprocessor.names, headings), constants
+        return preprocessor.with_gaps_as_zero(coef).set_axis(headings, axis=1), constants

@@ -8,16 +8,19 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 import fastlogreg
 from fastlogreg.estimators.options import check_options
+from fastlogreg.files.spellings import spelled_like_gaps
+from fastlogreg.workflow.encoders import OneHot
+from fastlogreg.workflow.labels import typed_labels
 from fastlogreg.workflow.model import Model, Recipe
 from fastlogreg.workflow.output import PathLike, atomic_write
 
-VERSION = 1
+VERSION = 2
 ESTIMATORS = (
     "LogisticRegression",
     "LogisticRegressionCV",
@@ -82,8 +85,10 @@ def load(path: PathLike) -> Any:
             f"(version {VERSION}). Upgrade fastlogreg."
         )
     try:
-        _require(version == VERSION, f"there is no version {version}")
+        _require(version >= 1, f"there is no version {version}")
         document = msgspec.json.decode(content, type=_File)
+        if version == 1:
+            document = _from_version_1(document)
         estimator = _restore(document.estimator)
         return estimator if document.recipe is None else _model(estimator, document.recipe)
     except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -96,6 +101,29 @@ def load_model(path: PathLike) -> Model:
     """Like `load`, but a bare estimator becomes a `Model` of its named columns."""
     loaded = load(path)
     return loaded if isinstance(loaded, Model) else Model.around(loaded)
+
+
+def _from_version_1(document: _File) -> _File:
+    """The same model in version 2. Its other new keys have defaults that keep their old meaning."""
+    saved, recipe = document.estimator, document.recipe
+    if saved.name == "OrdinalLogisticRegression":  # its classes_ ran from low to high
+        order = _unpack(saved.fitted.get("classes_"))
+        _require(isinstance(order, np.ndarray), "classes_ must be an array")
+        fitted = saved.fitted | {"order_": _pack(order), "classes_": _pack(np.sort(order))}
+        saved = structs.replace(saved, fitted=fitted)
+    if recipe is not None:  # a spreadsheet's errors, such as #DIV/0!, could be levels
+        columns = [
+            structs.replace(
+                column, not_missing=tuple(spelled_like_gaps(list(filter(None, encoder.levels))))
+            )
+            if isinstance(encoder, OneHot)
+            else column
+            for column, encoder in zip(
+                recipe.schema.columns, recipe.preprocessor.encoders, strict=True
+            )
+        ]
+        recipe = structs.replace(recipe, schema=structs.replace(recipe.schema, columns=columns))
+    return structs.replace(document, estimator=saved, recipe=recipe)
 
 
 def _pack(value: Any) -> Any:
@@ -115,7 +143,8 @@ def _pack(value: Any) -> Any:
         array = np.asarray(value)
         dtype = "str" if array.dtype.kind in "UT" else array.dtype.name
         if _DTYPE.fullmatch(dtype):
-            return {"dtype": dtype, "shape": array.shape, "data": _pack(array.ravel().tolist())}
+            shape, data = list(array.shape), _pack(array.ravel().tolist())
+            return {"dtype": dtype, "shape": shape, "data": data}
     kind = getattr(value, "dtype", type(value).__name__)
     raise TypeError(f"A model file holds numbers, booleans and text, not {kind}.")
 
@@ -151,9 +180,9 @@ def _restore(saved: _Estimator) -> Any:
     _require(saved.name in ESTIMATORS, f"{saved.name!r} is not an estimator of fastlogreg")
     params = {key: _unpack(value) for key, value in saved.params.items()}
     estimator = getattr(fastlogreg, saved.name)(**params)
-    for key, value in saved.fitted.items():
+    for key in saved.fitted:
         _require(_FITTED.fullmatch(key) and not hasattr(estimator, key), f"{key!r} is no attribute")
-        setattr(estimator, key, _unpack(value))
+    vars(estimator).update({key: _unpack(value) for key, value in saved.fitted.items()})
     _check(estimator, ordinal=saved.name == "OrdinalLogisticRegression")
     return estimator
 
@@ -176,11 +205,22 @@ def _check(estimator: Any, ordinal: bool) -> None:
             isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == shape,
             f"{name} must be a float64 array of shape {shape}",
         )
-        _require(np.isfinite(state[name]).all(), f"{name} must be finite")
+        _require(not np.isnan(state[name]).any(), f"{name} must be finite")
+    _require(np.isfinite(estimator.coef_).all(), "coef_ must be finite")
     if ordinal:
-        _require((np.diff(estimator.thresholds_) >= 0).all(), "thresholds_ must rise")
+        cuts, order = estimator.thresholds_, state.get("order_")
+        _require((cuts[1:] >= cuts[:-1]).all(), "thresholds_ must rise")
+        _require(
+            np.shape(order) == (count,) and set(state["order_"]) == set(estimator.classes_),
+            "order_ must list each of classes_ once",
+        )
     else:
-        _require("thresholds_" not in state, "only an ordinal model has thresholds_")
+        _require(not {"thresholds_", "order_"} & set(state), "only an ordinal model has an order")
+        # A class of no weight has an intercept of minus infinity. Two classes share one intercept.
+        _require(
+            count == 2 or np.isfinite(estimator.intercept_.max()),
+            "the greatest of intercept_ must be finite",
+        )
         kinds = ("binary",) if count == 2 else ("multinomial", "ovr")
         _require(str(state.get("multi_class_")) in kinds, f"multi_class_ must be one of {kinds}")
     check_options(estimator)
@@ -198,6 +238,7 @@ def _model(estimator: Any, recipe: Recipe) -> Model:
         width == estimator.n_features_in_,
         f"its columns make {width} features, but its estimator takes {estimator.n_features_in_}",
     )
+    typed_labels(model.classes, recipe.schema.label_type)  # raises if a class is not of that type
     _require(recipe.positive in [None, *model.classes], "the positive label is not a class")
     _require(recipe.threshold is None or len(model.classes) == 2, "a threshold needs two classes")
     return model

@@ -3,8 +3,10 @@
 import csv
 import os
 import secrets
+import signal
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -48,17 +50,48 @@ def atomic_write(path: PathLike) -> Iterator[TextIO]:
     final = Path(path).resolve()
     draft = final.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        with draft.open("x", encoding="utf-8", newline="") as file:
+        with _removing_on_signal(draft), draft.open("x", encoding="utf-8", newline="") as file:
             if final.exists():
                 draft.chmod(final.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(final)
+            file.close()  # Windows moves no open file
+            draft.replace(final)
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error.strerror or error}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _removing_on_signal(draft: Path) -> Iterator[None]:
+    """SIGTERM and SIGHUP end Python without running any `finally`, which would leave the draft.
+
+    A program that has its own handler keeps it. Only the main thread can set one.
+    """
+
+    def remove_and_end(number: int, frame: object) -> None:
+        with suppress(OSError):
+            draft.unlink()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [
+        number
+        for number in signal.Signals
+        if number.name in ("SIGTERM", "SIGHUP")
+        and on_main_thread
+        and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in numbers:
+        signal.signal(number, remove_and_end)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def write_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:

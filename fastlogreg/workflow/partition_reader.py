@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from fastlogreg.files.batches import Batch
-from fastlogreg.files.columns import find_column, is_counter, named_column
+from fastlogreg.files.identifiers import is_counter
+from fastlogreg.files.names import find_column, named_column
 from fastlogreg.inference.weights import all_whole
 from fastlogreg.workflow import metrics, splitting
 from fastlogreg.workflow.dataset import Dataset, Schema, find_target
@@ -77,8 +78,8 @@ class Reader:
 
     def split(self, batch: Batch, target: str, place: int) -> tuple[Batch, np.ndarray, np.ndarray]:
         """The rows that have a label and a weight, their labels, and which are held out."""
-        labels = batch.cells(target, self.reading.missing)
-        codes = labels.categories(self.roles.match_case)[0].codes
+        labels = batch.cells(target, self.reading.missing, self.reading.not_missing)
+        codes = labels.categories(self.roles.match_case).values.codes
         used = (codes >= 0) & (self._weights(batch) != 0)
         codes = codes[used]
         order = np.random.default_rng([self.seed, place]).permutation(len(codes))

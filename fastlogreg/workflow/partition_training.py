@@ -10,25 +10,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-from msgspec import structs
 
 from fastlogreg.estimators.options import TEXTBOOK
-from fastlogreg.files.batches import Batch
-from fastlogreg.files.cells import Cells
-from fastlogreg.files.columns import COUNTER_NOTE, named_column
-from fastlogreg.files.notices import counted, listing, notice
+from fastlogreg.files.notices import counted, notice
 from fastlogreg.workflow import metrics, splitting
-from fastlogreg.workflow.dataset import Dataset, Schema, read_training, split_names
+from fastlogreg.workflow.dataset import Dataset, Schema
 from fastlogreg.workflow.features import Preprocessor, report_surprises
 from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.partition_reader import Glance, Reader, Tally, sample_rows
+from fastlogreg.workflow.partition_reader import Reader, Tally, sample_rows
+from fastlogreg.workflow.partition_sample import joined, type_sample
 from fastlogreg.workflow.partitions import (
     Progress,
     each_file,
@@ -37,53 +31,6 @@ from fastlogreg.workflow.partitions import (
     one_thread,
     require_dask,
 )
-
-
-def _joined(parts: Sequence[Dataset], match_case: bool) -> Dataset:
-    """One below another. Spellings of a category merge across files as they do within one."""
-    columns: dict[Any, Any] = {}
-    for name, first in parts[0].features.items():
-        pieces = [part.features[name] for part in parts]
-        if not isinstance(first.dtype, pd.CategoricalDtype):
-            columns[name] = pd.concat(pieces, ignore_index=True)
-            continue
-        lists = [pa.array(list(piece.cat.categories), pa.string()) for piece in pieces]
-        spellings = Cells(str(name), pa.chunked_array(lists), np.arange(0), None, ())
-        merged = spellings.categories(match_case)[0]
-        places = np.split(merged.codes, np.cumsum([len(each) for each in lists])[:-1])
-        codes = [np.append(at, -1)[p.cat.codes] for at, p in zip(places, pieces, strict=True)]
-        columns[name] = pd.Categorical.from_codes(np.concatenate(codes), merged.categories)
-    labels, weights = np.concatenate([part.y for part in parts]), None
-    if any(part.weights is not None for part in parts):
-        each = [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
-        weights = np.concatenate(each)
-    return Dataset(pd.DataFrame(columns, pd.RangeIndex(len(labels))), None, labels, weights)
-
-
-def _raw_sample(glances: dict[str, Glance]) -> Batch:
-    """The files' samples as one table, if the files agree on what they hold."""
-    (first_path, first), *_ = glances.items()
-    names = first.sample.table.column_names
-    for path, (target, sample, *_) in glances.items():
-        if odd := sorted(set(names) ^ set(sample.table.column_names)):
-            raise ValueError(f"Only one of {first_path} and {path} has {listing(odd)}.")
-        if target != first.target:
-            raise ValueError(f"{first_path} and {path} end in different columns. Give --target.")
-    samples = [glance.sample for glance in glances.values()]
-    marks = {sample.decimal for sample in samples} - {None}
-    if len(marks) > 1:
-        raise ValueError("The files have different decimal marks. Write them all alike.")
-    columns = []
-    for name in names:
-        pieces = [sample.table.select([name]) for sample in samples]
-        try:
-            columns.append(pa.concat_tables(pieces, promote_options="permissive")[name])
-        except pa.ArrowException:  # numbers in one file and text in another: all become text
-            columns.append(
-                pa.chunked_array(c for s in samples for c in s.cells(name).strings.chunks)
-            )
-    rows = np.concatenate([sample.rows for sample in samples])
-    return Batch(pa.table(columns, names), rows, marks.pop() if marks else None)
 
 
 class Partitioned:
@@ -131,11 +78,9 @@ class Partitioned:
         self._files = [(paths[place], place) for place in used]
         self.n_rows = sum(glance.n_train for glance in used.values())
         self.whole_weights = all(glance.whole_weights for glance in used.values())
-        raw = _raw_sample({paths[place]: glance for place, glance in used.items()})
-        schema, classes, typed = read_training(raw, reader.reading, reader.roles)
-        schema = self._without_counters(schema, raw, list(used.values()))
+        glances = {paths[place]: glance for place, glance in used.items()}
+        schema, classes, typed = type_sample(glances, reader.reading, reader.roles)
         if schema.weight and reader.test_size:
-            typed = replace(typed, features=typed.features[[c.name for c in schema.columns]])
             divide = splitting.should_divide(reader.roles.weight_type, self.whole_weights, typed)
             reader = self._reader = replace(reader, divide=divide)
         rate = sample_rows(len(schema.columns)) / self.n_rows
@@ -143,24 +88,7 @@ class Partitioned:
         samples = each_file(job, self._files, "Listing categories", self._progress, quiet=True)
         parts, self._sizes, test_sizes = zip(*samples, strict=True)
         self.n_rows, self._n_test = sum(self._sizes), sum(test_sizes)
-        return schema, classes, _joined(parts, reader.roles.match_case)
-
-    def _without_counters(self, schema: Schema, raw: Batch, glances: list[Glance]) -> Schema:
-        """A sample hides a row counter, which shows as a run of its own in each file."""
-        names = raw.table.column_names
-        wanted = split_names(self._reader.roles.numeric, names)
-        numbers = {column.name for column in schema.columns if column.kind == "number"}
-        counters = []
-        for name in sorted(numbers - {named_column(name, names, "--numeric") for name in wanted}):
-            runs = [(g.counters[name], g.n_train) for g in glances if name in g.counters]
-            apart = all(low[1] < high[0] for low, high in pairwise(sorted(run for run, _ in runs)))
-            if apart and sum(size for _, size in runs) > 0.9 * self.n_rows:  # a file may be short
-                counters.append(name)
-        if counters:
-            notice(f"{listing(counters)}: {COUNTER_NOTE}.")
-        return structs.replace(
-            schema, columns=[c for c in schema.columns if c.name not in counters]
-        )
+        return schema, classes, joined(parts, reader.roles.match_case, typed)
 
     def arrays(
         self, schema: Schema, classes: Sequence[str], preprocessor: Preprocessor
@@ -192,7 +120,7 @@ class Partitioned:
         job = partial(self._reader.tally, one_thread(model), rates)
         found = list(each_file(job, files, "Scoring", self._progress, quiet=True))
         train, test = ([part for part in side if part] for side in zip(*found, strict=True))
-        shown = _joined([part.sample for part in test or train], model.recipe.schema.match_case)
+        shown = joined([part.sample for part in test or train], model.recipe.schema.match_case)
         if not test:
             return _figures(model, train, shown), None, shown
         return _figures(model, train), _figures(model, test, shown), shown

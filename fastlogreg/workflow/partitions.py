@@ -88,11 +88,11 @@ def read_file(path: str, reading: Reading) -> Batch:
         raise ValueError("LIBSVM text is read from one file, not from a folder. Join the files.")
     table = batch.table.select([n for n in batch.table.column_names if n != "__null_dask_index__"])
     for folder in Path(path).parents:
-        name, equals, value = folder.name.partition("=")
+        name, equals, value = map(unquote, folder.name.partition("="))
         if not equals:
             break
         if name not in table.column_names:
-            cell = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            cell = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
             table = table.add_column(0, name, pa.repeat(cell, len(table)))
     return replace(batch, table=table)
 
@@ -115,8 +115,8 @@ def connected(address: str | None, source: Any) -> Iterator[None]:
         yield
         return
     if not is_partitioned(source):
-        raise ValueError("--scheduler shares out the files of a folder or a glob, not one file.")
-    require_dask("--scheduler")
+        raise ValueError("`scheduler` shares out the files of a folder or a glob, not one file.")
+    require_dask("`scheduler`")
     from distributed import Client
 
     with Client(address, timeout=_CONNECT_SECONDS) as client:
@@ -170,7 +170,7 @@ def one_thread(model: Model) -> Model:
 
 
 def _predict(model: Model, reading: Reading, keep: Sequence[str], path: str) -> pd.DataFrame:
-    return model.predict(read_file(path, reading), reading, keep)
+    return pd.concat(model.predict_batches(read_file(path, reading), reading, keep))
 
 
 def predict_files(
@@ -180,6 +180,6 @@ def predict_files(
     keep: Sequence[str] = (),
     progress: Progress = silently,
 ) -> Iterator[pd.DataFrame]:
-    """The rows of `Model.predict`, a file at a time."""
+    """The lines of `Model.predict_batches`, a file at a time."""
     job = partial(_predict, one_thread(model), reading or Reading(), keep)
     return each_file(job, [(path,) for path in find_files(source)], "Predicting", progress)
