@@ -18,7 +18,7 @@ from click.testing import CliRunner
 
 import fastlogreg
 from fastlogreg.cli import main
-from fastlogreg.files import batches, delimited, reading
+from fastlogreg.files import delimited, reading, sheets
 from fastlogreg.workflow import training
 from fastlogreg.workflow.features import Preprocessor
 
@@ -195,7 +195,7 @@ def test_predict_streams_with_the_same_result(monkeypatch, writer):
     getattr(pd.read_csv("sales.csv"), writer)("rows", index=False)
     expected = predictions("m.json", "sales.csv", "--keep", "id")
     monkeypatch.setattr(delimited, "HEAD_BYTES", 512)
-    monkeypatch.setattr(batches, "BATCH_BYTES", 512)
+    monkeypatch.setattr(sheets, "BATCH_BYTES", 512)
     monkeypatch.setattr(reading, "BATCH_ROWS", 7)
     assert len(list(fastlogreg.load("m.json").predict_batches("rows"))) > 3
     run("predict", "m.json", "rows", "--keep", "id", "-o", "out.csv")
@@ -299,18 +299,22 @@ def test_advice_names_options(line, code, advice):
     assert advice in run(*line.split(), WINE, code=code).output
 
 
-def test_the_report_weighs_rows_as_the_metrics_do(monkeypatch):
-    from fastlogreg.workflow import report
-
-    drawn = {}
+@pytest.fixture
+def drawn(monkeypatch):
+    """The axes of each picture of the report, by title."""
+    figure, axes = pytest.importorskip("matplotlib.figure"), {}
 
     def draw(picture):
-        ax = pytest.importorskip("matplotlib.figure").Figure().add_subplot()
+        ax = figure.Figure().add_subplot()
         picture(ax=ax)
-        drawn[ax.get_title()] = ax
+        axes[ax.get_title()] = ax
         return ""
 
-    monkeypatch.setattr(report, "_image", draw)
+    monkeypatch.setattr("fastlogreg.workflow.report._image", draw)
+    return axes
+
+
+def test_the_report_weighs_rows_as_the_metrics_do(drawn):
     counts_file([[30, 10], [5, 20]])
     found = facts("train", "folded.csv", "--weight=n", "--test-size=0", "--report=r.html")["train"]
     assert drawn["Confusion matrix"].images[0].get_array().tolist() == found["confusion_matrix"]
@@ -395,3 +399,49 @@ def test_the_printed_weights_have_the_digits_to_reproduce_a_score():
     lines = run("train", "far.csv", "--test-size", 0, "--penalty", "none").stdout.splitlines()
     intercept, slope = (float(line.split()[-1]) for line in lines[-2:])
     assert intercept + slope * 1_000_000 == pytest.approx(-np.log(3), abs=1e-3)
+
+
+@pytest.mark.parametrize("command", ["train", "summary"])
+def test_every_column_is_listed_with_its_type_and_use(command):
+    table = pd.read_csv("sales.csv").assign(same=1)
+    table["city"] = table.city.replace("Oslo", "[/b]Oslo")
+    table.to_csv("t.csv", index=False)
+    line = (command, "t.csv", "--target", "sold", "--drop", "note", "--firth")
+    found = pd.DataFrame(facts(*line)["columns"]).set_index("column")
+    assert list(found.index) == list(table.columns)
+    types = {"id": "identifier", "price": "number", "city": "category", "when": "date"}
+    assert found.type[list(types)].to_dict() == types
+    assert list(found.index[found.use.str.startswith("left out")]) == ["id", "note", "same"]
+    assert "--numeric" in found.use["id"]
+    printed = [" ".join(text.split()) for text in run(*line).stdout.splitlines()]
+    assert all(" ".join(row) in printed for row in found.itertuples())
+
+
+def test_columns_that_are_treated_alike_share_a_line_of_a_wide_table():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 250))).add_prefix("g")
+    table.assign(y=[0, 1] * 6).to_csv("wide.csv", index=False)
+    assert "'g0', 'g1', 'g2' and 247 more" in run("train", "wide.csv").stdout
+
+
+def test_every_table_and_picture_of_an_ordinal_model_follows_the_order(drawn):
+    order = ["low", "mid", "high"]
+    file = counts_file([(30, 6, 4), (5, 10, 25)], order)
+    line = ("train", file, "--ordinal", ",".join(order), "--test-size", 0)
+    found = facts(*line, "--model", "m.json", "--report", "r.html")
+    confusion = [[30, 0, 5], [6, 0, 10], [4, 0, 25]]
+    assert (found["classes"], found["train"]["confusion_matrix"]) == (order, confusion)
+    assert found["train"].items() <= facts("evaluate", "m.json", file).items()
+    assert facts(*line[:-2], "--test", file)["train"]["accuracy"] == 55 / 80
+    assert drawn["Confusion matrix"].images[0].get_array().tolist() == confusion
+    assert [text.get_text() for text in drawn["Confusion matrix"].get_yticklabels()] == order
+    area = (30 / 35 + 35 / 45) / 2  # of "low", from one feature of two values
+    assert drawn["ROC"].get_legend().get_texts()[0].get_text() == f"low (AUC {area:.3f})"
+    terms = [row["term"] for row in facts("summary", *line[1:-2])["table"]]
+    assert terms == ["x", "low|mid", "mid|high"]
+
+
+@pytest.mark.parametrize("options", [(), ("--ordinal", "a,b,c"), ("--cv", 2)])
+def test_a_class_of_no_weight_is_never_predicted(options, drawn):
+    file = counts_file([(20, 10, 10), (5, 10, 25)], "abc")
+    run("train", file, "--class-weight", "a=0", *options, "--model", "m.json", "--report", "r.html")
+    assert (predictions("m.json", file).probability_a == 0).all()

@@ -58,6 +58,7 @@ def test_counts_are_divided_as_repeated_rows(folder, levels, stated):
     found = facts(f"train {written(counts(list(levels)), folder)} --weight n {stated}")
     assert found["weight_type"] == "frequency"
     assert np.sum(found["test"]["confusion_matrix"], axis=1).tolist() == [600, 600]
+    assert (found["train"]["total_weight"], found["test"]["total_weight"]) == (2800, 1200)
     assert found["test"]["roc_auc"] == pytest.approx(0.75, abs=0.04)  # three standard errors
 
 

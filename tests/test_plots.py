@@ -15,6 +15,7 @@ pytest.importorskip("matplotlib")
 
 from matplotlib.figure import Figure
 
+from fastlogreg import OrdinalLogisticRegression
 from fastlogreg.workflow import plots
 from fastlogreg.workflow.report import render_report
 
@@ -134,3 +135,15 @@ def test_binary_report_follows_the_positive_class():
     assert f"no (AUC {area:.3f})" in page.pictures["ROC"]
     assert {"Regularisation path", "Cost over iterations"} <= set(page.pictures)
     assert "Decision boundary" not in page.pictures
+
+
+def test_an_ordinal_report_runs_from_low_to_high():
+    order = ["low", "mid", "high"]
+    X, y = rows(2, order)
+    model = OrdinalLogisticRegression(order).fit(X, y)
+    pictures = Page(render_report(model, "ab", X, y)).pictures
+    for title in ["Decision boundary", "Confusion matrix", "Calibration"]:
+        assert [text for text in pictures[title] if text in order][:3] == order
+    area = roc_auc_score(y == "high", X @ model.coef_)
+    assert f"high (AUC {area:.3f})" in pictures["ROC"]
+    assert "coefficient on the model's scale (for high)" in pictures["Coefficients"]

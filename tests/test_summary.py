@@ -300,7 +300,11 @@ def test_a_separated_term_has_no_odds_ratio():
     assert_allclose(table["odds_ratio"], [np.nan, 1])
 
 
-def test_a_null_model_with_no_intercept_is_noted():
-    X = sm.add_constant(X_A)
-    model = LogisticRegression(C=np.inf, fit_intercept=False).fit(X, Y_A)
-    assert "constant column" in model.summary(X, Y_A).notes[0]
+@pytest.mark.parametrize("kind", ["binary", "softmax"])
+@pytest.mark.parametrize("n_dummies", [1, 3])
+def test_a_constant_among_the_columns_is_the_null_models_intercept(kind, n_dummies):
+    X, y = draw(kind)
+    X = np.column_stack([X, np.eye(n_dummies)[np.arange(len(y)) % n_dummies]])
+    ours = unpenalised(fit_intercept=False).fit(X, y).summary(X, y)
+    assert_same(ours, sm.MNLogit(y, X).fit(disp=False))
+    assert "constant column" in ours.notes[0]

@@ -7,19 +7,23 @@ from typing import Any
 import click
 import msgspec
 import numpy as np
+import pandas as pd
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from fastlogreg.cli.messages import plain
-from fastlogreg.workflow.metrics import heading
+from fastlogreg.cli.messages import plain, worded
+from fastlogreg.files.notices import listing
+from fastlogreg.workflow.metrics import for_people, heading
 from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.training import Training
 
 MOST_TERMS = 60  # a screen or two; --json has them all
+MOST_COLUMNS = 200  # beyond this, columns that are treated alike share a line
 MOST_CLASSES = 30  # a wider confusion matrix cannot be read
 _DIGITS, _FLOAT_DIGITS = 5, 17  # of a printed weight, at least and at most
+_COUNTS = ("rows", "total_weight")
 _SHARES = ("accuracy", "baseline", "precision", "recall", "false_positive_rate")
 
 
@@ -41,8 +45,24 @@ def progress(items: Sequence[Any], title: str) -> Iterator[Any]:
         yield from bar.track(items, description=title)
 
 
+def with_options(columns: pd.DataFrame) -> pd.DataFrame:
+    """The table of columns, with options in place of Python's arguments."""
+    uses = {use: worded(use) for use in columns["use"].unique()}
+    return columns.assign(use=columns["use"].map(uses))
+
+
+def _columns(columns: pd.DataFrame) -> None:
+    rows = [(name, cells) for name, *cells in columns.itertuples()]
+    if len(rows) > MOST_COLUMNS:
+        alike = columns.groupby(["type", "use"], sort=False)
+        rows = [(listing(list(group.index), 3), list(cells)) for cells, group in alike]
+    _table("Columns", ["column", "type", "use"], rows, justify="left")
+
+
 def training(result: Training) -> None:
     facts = result.as_dict()
+    _columns(result.columns)
+    click.echo()
     classes(result.model)
     state = "converged" if facts["converged"] else "did not converge"
     penalty = f", C = {facts['C']:g}" if facts["C"] is not None else ""
@@ -77,9 +97,7 @@ def classes(model: Model) -> None:
 def metrics(scored: Mapping[str, Mapping[str, Any]], labels: Sequence[str]) -> None:
     name, full = list(scored.items())[-1]
     rows = [
-        (heading(key), [_figure(key, each) for each in scored.values()])
-        for key in full
-        if key != "confusion_matrix"
+        (heading(key), [_figure(key, each) for each in scored.values()]) for key in for_people(full)
     ]
     _table("Metrics", ["", *(each or "file" for each in scored)], rows)
     if len(labels) <= MOST_CLASSES:
@@ -91,7 +109,7 @@ def metrics(scored: Mapping[str, Mapping[str, Any]], labels: Sequence[str]) -> N
 def _figure(key: str, figures: Mapping[str, Any]) -> str:
     if figures.get(key) is None:
         return "undefined" if key in figures else ""
-    return format(figures[key], "," if key == "rows" else ".1%" if key in _SHARES else ".4f")
+    return format(figures[key], ",.10g" if key in _COUNTS else ".1%" if key in _SHARES else ".4f")
 
 
 def _coefficients(model: Model) -> None:
@@ -112,12 +130,20 @@ def _coefficients(model: Model) -> None:
     _table(title, ["", *terms.columns], rows)
 
 
-def _table(title: str, headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:
+def _table(
+    title: str,
+    headings: Sequence[str],
+    rows: Iterable[tuple[str, Sequence[str]]],
+    justify: JustifyMethod = "right",
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for at, text in enumerate(headings):
-        table.add_column(Text(plain(text)), justify="right" if at else "left")
+        table.add_column(Text(plain(text)), justify=justify if at else "left")
     for name, cells in rows:
-        table.add_row(Text(plain(name)), *cells)
+        table.add_row(*(Text(plain(cell)) for cell in (name, *cells)))
     click.secho(f"\n{title}", bold=True)
     # As wide as it needs to be: a figure that is cut short is worse than a long line.
-    Console(width=100_000, highlight=False).print(table)
+    console = Console(width=100_000, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -50,6 +50,7 @@ def summary(notices: list[str], file: str, as_json: bool, **given: Any) -> None:
     reading = options.take(Reading, given)
     result = summarize(file, reading=reading, **given)
     result.notes, result.notices = list(map(worded, result.notes)), notices
+    result.columns = printing.with_options(result.columns)
     if as_json:
         printing.json(as_dict(result))
         return

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import os
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -145,6 +146,7 @@ def train(
         with output.atomic_write(report) as out:
             out.write(page)
         notice(f"Wrote {report}.")
+    result = replace(result, columns=printing.with_options(result.columns))
     if as_json:
         printing.json(result.as_dict() | {"notices": notices})
     else:

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from scipy.stats import t as student_t
 
 from fastlogreg.inference import covariance
-from fastlogreg.inference.coordinates import require_room
+from fastlogreg.inference.coordinates import Coordinates, require_room
 from fastlogreg.inference.optimum import NotAnOptimum, allowed_gap, inverse_root, polish
 from fastlogreg.inference.separation import listed
 from fastlogreg.inference.table import Summary, make_table
@@ -44,11 +44,31 @@ class Request(NamedTuple):
         return f"Logistic regression of {names[1]} against {names[0]}"
 
 
+class _Null(NamedTuple):
+    """The model with no slopes, against which R-squared and the likelihood ratio measure a fit."""
+
+    loss: float
+    has_intercept: bool
+
+
+def _nested_null(objective: Objective, loss: float, rank: int) -> _Null:
+    """The null model has an intercept if the fit has one, if only as a constant column of X.
+
+    `loss` is that of the objective's own null model, and `rank` that of its columns.
+    """
+    if objective.fit_intercept:
+        return _Null(loss, True)
+    centred = Objective(objective.source, objective.loss, objective.penalty, True)
+    if Coordinates(centred).rank < rank:  # centring removes a direction only if it is constant
+        return _Null(null_model(centred)[1], True)
+    return _Null(loss, False)
+
+
 def _weightless_note(labels: list[Any]) -> str:
     return f"Classes of no weight, which have probability 0 and are left out: {listed(labels)}."
 
 
-def _notes(request: Request, collinear: list[Any], separated: list[Any]) -> list[str]:
+def _notes(request: Request, null: _Null, collinear: list[Any], separated: list[Any]) -> list[str]:
     notes = []
     if request.weightless:
         notes.append(_weightless_note(request.weightless))
@@ -62,22 +82,26 @@ def _notes(request: Request, collinear: list[Any], separated: list[Any]) -> list
             f"Separation leaves no finite estimate for {listed(separated)}: such a "
             "coefficient shows where the fit stopped. Use FirthLogisticRegression or a penalty."
         )
-    if not request.objective.fit_intercept:
+    if not null.has_intercept:
         notes.append(
             "With fit_intercept=False, R-squared and the likelihood ratio compare with every "
-            "coefficient at 0, that of a constant column too."
+            "coefficient at 0."
+        )
+    elif not request.objective.fit_intercept:
+        notes.append(
+            "X has a constant column, or columns that add up to one, so R-squared and the "
+            "likelihood ratio compare with a model that has an intercept."
         )
     return notes
 
 
 def _summary(
-    request: Request, n_params: int, loss: float, null: float, statistic: float, **fields: Any
+    request: Request, n_params: int, loss: float, null: _Null, statistic: float, **fields: Any
 ) -> Summary:
-    objective, weighting = request.objective, request.weighting
-    notes = fields.pop("notes", []) + _notes(request, fields["collinear"], fields["separated"])
-    deviance, df = 2 * loss, n_params - (objective.size - objective.n_coef)
-    if objective.fit_intercept and objective.loss.couples_classes:
-        df += 1  # of softmax's intercepts, one is not a parameter
+    weighting, notes = request.weighting, fields.pop("notes", [])
+    notes += _notes(request, null, fields["collinear"], fields["separated"])
+    deviance = 2 * loss
+    df = n_params - (len(request.classes) - 1 if null.has_intercept else 0)
     scale = 1.0
     if weighting.type == "sampling":
         scale = weighting.n_obs / weighting.total
@@ -103,10 +127,10 @@ def _summary(
         n_obs=weighting.n_obs,
         n_params=n_params,
         log_likelihood=-loss * scale,
-        null_log_likelihood=-null * scale,
+        null_log_likelihood=-null.loss * scale,
         aic=deviance + 2 * n_params,
         bic=deviance + n_params * float(np.log(weighting.n_obs)),
-        pseudo_r2=1 - loss / null,
+        pseudo_r2=1 - loss / null.loss,
         lr_statistic=statistic,
         lr_df=df,
         lr_p_value=p_value,
@@ -180,12 +204,13 @@ def wald(request: Request) -> Summary:
         reach = distribution.isf((1 - request.level) / 2) * error
     table = make_table(terms.index, coef, error, p_value, coef - reach, coef + reach)
     table["odds_ratio"] = np.where(separated, np.nan, table["odds_ratio"])
+    nested = _nested_null(objective, null, basis.rank)
     return _summary(
         request,
         len(optimum.root),
         optimum.loss,
-        null,
-        2 * (null - optimum.loss),
+        nested,
+        2 * (nested.loss - optimum.loss),
         title=request.title(),
         table=table,
         n_groups=n_groups,
@@ -227,7 +252,7 @@ def profiled(request: Request) -> Summary:
         request,
         best.params.size,
         best.loss,
-        null,
+        _Null(null, objective.fit_intercept),
         2 * (firth.without_slopes() - best.value),
         title=f"{request.title()}, by Firth's method",
         table=make_table(terms.index, coef, error, chdtrc(1, statistics), low, high),

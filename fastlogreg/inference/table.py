@@ -33,6 +33,24 @@ def _visible(name: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
 
 
+def _left(texts: list[Any]) -> list[str]:
+    """A column of text, padded on the right."""
+    cells = list(map(_visible, texts))
+    width = min(max(map(cell_len, cells)), _LONGEST_NAME)
+    return [cell + " " * (width - cell_len(cell)) for cell in cells]
+
+
+def _index_columns(index: pd.Index) -> list[list[str]]:
+    return [
+        _left([name or "", *index.get_level_values(level).tolist()])
+        for level, name in enumerate(index.names)
+    ]
+
+
+def _lines(columns: list[list[str]]) -> list[str]:
+    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+
+
 def _figure(value: float, form: str = "#.4g") -> str:
     return "-" if np.isnan(value) else format(value, form).rstrip(".")
 
@@ -68,7 +86,8 @@ class Summary:
     notes: list[str]
     n_groups: int | None = None  # the clusters
     t_df: int | None = None  # the degrees of freedom, if `z` is referred to Student's t
-    notices: list[str] = field(default_factory=list)  # what `summarize` did to the table's rows
+    notices: list[str] = field(default_factory=list)  # what `summarize` did to the data
+    columns: pd.DataFrame | None = None  # the type and the use that it gave each column
 
     def _heading(self) -> list[str]:
         rows = f"{self.n_obs:,.10g} rows{_WEIGHTS[self.weight_type]}"
@@ -99,24 +118,23 @@ class Summary:
         return list(map(_p_value if name == "p_value" else _figure, self.table[name].tolist()))
 
     def __repr__(self) -> str:
-        index, columns = self.table.index, []
-        for level in range(index.nlevels):
-            names = [index.names[level] or "", *index.get_level_values(level).tolist()]
-            cells = [_visible(name) for name in names]
-            width = min(max(map(cell_len, cells)), _LONGEST_NAME)
-            columns.append([cell + " " * (width - cell_len(cell)) for cell in cells])
+        columns = _index_columns(self.table.index)
         for name in _PRINTED:
             cells = [name, *self._cells(name)]
             width = max(map(len, cells))
             columns.append([cell.rjust(width) for cell in cells])
-        lines = [*map(_visible, self._heading()), "", *map("  ".join, zip(*columns, strict=True))]
-        if remarks := self.notes + self.notices:
-            lines += ["", *map(_visible, remarks)]
-        return "\n".join(lines)
+        blocks = [list(map(_visible, self._heading())), _lines(columns)]
+        if self.columns is not None:
+            texts = [_left([name, *values]) for name, values in self.columns.items()]
+            blocks.append(_lines(_index_columns(self.columns.index) + texts))
+        blocks.append(list(map(_visible, self.notes + self.notices)))
+        return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
     def _repr_html_(self) -> str:
         title, *figures = map(escape, self._heading())
         cells = {name: self._cells(name) for name in self.table.columns}
-        table = pd.DataFrame(cells, self.table.index).to_html(escape=True)
+        tables = pd.DataFrame(cells, self.table.index).to_html(escape=True)
+        if self.columns is not None:
+            tables += self.columns.to_html(escape=True)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes + self.notices)
-        return f"<div><p><b>{title}</b><br>{'<br>'.join(figures)}</p>{table}{notes}</div>"
+        return f"<div><p><b>{title}</b><br>{'<br>'.join(figures)}</p>{tables}{notes}</div>"

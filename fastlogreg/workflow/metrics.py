@@ -1,6 +1,6 @@
 """How well probabilities and predictions match the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,22 @@ def heading(key: str) -> str:
     return _HEADINGS.get(key, key.replace("_", " "))
 
 
+def for_people(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures of a table of metrics. The total weight is news only if it is not the rows'."""
+    hidden = {"confusion_matrix"}
+    if figures.get("total_weight") == figures.get("rows"):
+        hidden.add("total_weight")
+    return {key: value for key, value in figures.items() if key not in hidden}
+
+
 def accuracy(
     labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
 ) -> dict[str, Any]:
-    """The number of rows, and the accuracy beside that of always naming the commonest class."""
+    """The rows, their weight, and the accuracy beside that of naming the commonest class."""
     sizes = np.bincount(labels, weights)
     return {
         "rows": len(labels),
+        "total_weight": float(sizes.sum()),
         "accuracy": float(metrics.accuracy_score(labels, predicted, sample_weight=weights)),
         "baseline": float(sizes.max() / sizes.sum()),
     }

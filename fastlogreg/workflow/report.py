@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import confusion_matrix
 
 from fastlogreg.workflow import plots
-from fastlogreg.workflow.metrics import heading
+from fastlogreg.workflow.metrics import for_people, heading
 
 Picture = Callable[..., Any]
 MAX_TABLE_ROWS = 200  # A text model has tens of thousands of terms, which nobody scrolls through.
@@ -167,7 +167,7 @@ def _metric_rows(metrics: Mapping[str, Any]) -> pd.DataFrame:
     rows = {
         name: {
             heading(key): value
-            for key, value in values.items()
+            for key, value in for_people(values).items()
             if value is None or isinstance(value, Real)
         }
         for name, values in (nested or {"": metrics}).items()
@@ -200,4 +200,6 @@ def _cell(value: Any) -> str:
         return "&ndash;"
     if isinstance(value, Integral):
         return f"{value:,}"
+    if isinstance(value, Real) and 1e3 <= abs(float(value)) < 1e12:  # no exponent is needed
+        return f"{value:,.0f}"
     return f"{value:#.4g}" if isinstance(value, Real) else escape(str(value))

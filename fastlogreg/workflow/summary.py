@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec import structs
 from scipy import sparse
 
-from fastlogreg.files.columns import named_column
+from fastlogreg.files.names import named_column
 from fastlogreg.files.notices import collecting, counted, listing, notice, quoted
 from fastlogreg.files.reading import Source
 from fastlogreg.inference.table import Summary
@@ -18,6 +19,7 @@ from fastlogreg.workflow.encoders import Number, OneHot
 from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.options import Reading, Roles
+from fastlogreg.workflow.overview import column_table
 from fastlogreg.workflow.training import make_estimator, name_classes, naming_columns
 
 
@@ -67,12 +69,14 @@ def _summarize(
         column = named_column(name, [*data.features, str(schema.target)], "reference")
         if column != schema.target:
             data = _with_first(data, column, first, given.match_case)
-    X = _design(data, given.match_case)
+    preprocessor = Preprocessor.fit(data, reference=True, match_case=given.match_case)
+    preprocessor.describe(data.features.columns)
+    X = _design(data, preprocessor)
     with naming_columns(list(X.columns)):
         estimator.fit(X, labels, sample_weight=data.weights)
     name_classes(estimator, classes)
     cov = cov or ("cluster" if given.groups else "model")
-    return estimator.summary(
+    summary: Summary = estimator.summary(
         X,
         np.array(classes, object)[labels],
         sample_weight=data.weights,
@@ -81,6 +85,7 @@ def _summarize(
         level=level,
         weight_type=weight_type,
     )
+    return replace(summary, columns=column_table(data, preprocessor))
 
 
 def _complete(data: Dataset) -> Dataset:
@@ -108,13 +113,13 @@ def _with_first(data: Dataset, column: str, first: str, match_case: bool) -> Dat
     return replace(data, features=features)
 
 
-def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
-    preprocessor = Preprocessor.fit(data, reference=True, match_case=match_case)
-    preprocessor.describe(data.features.columns)
-    preprocessor.encoders = [
+def _design(data: Dataset, preprocessor: Preprocessor) -> pd.DataFrame:
+    """The preprocessor's features, with the numbers left in their own units."""
+    encoders = [
         encoder if isinstance(encoder, OneHot) else Number(encoder.column)
         for encoder in preprocessor.encoders
     ]
+    preprocessor = structs.replace(preprocessor, encoders=encoders)
     names = preprocessor.names
     require_memory(
         2 * 8 * len(names) * len(data),
@@ -128,8 +133,8 @@ def _design(data: Dataset, match_case: bool) -> pd.DataFrame:
 
 
 def as_dict(summary: Summary) -> dict[str, Any]:
-    """A summary as plain data: its figures, and its table as a list of terms."""
-    figures = {name: value for name, value in vars(summary).items() if name != "table"}
-    table = summary.table
-    terms = table.rename_axis("term") if table.index.nlevels == 1 else table
-    return figures | {"table": terms.reset_index().to_dict("records")}
+    """A summary as plain data: its figures, and each of its tables as a list of rows."""
+    return {
+        name: value.reset_index().to_dict("records") if isinstance(value, pd.DataFrame) else value
+        for name, value in vars(summary).items()
+    }

@@ -34,6 +34,7 @@ from fastlogreg.workflow.labels import named_level
 from fastlogreg.workflow.model import Model, Recipe
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.output import same_file
+from fastlogreg.workflow.overview import column_table
 from fastlogreg.workflow.partition_training import Partitioned
 from fastlogreg.workflow.partitions import Progress, is_partitioned, silently
 
@@ -49,6 +50,7 @@ class Training:
     test: dict[str, Any] | None
     cv: dict[float, float] | None  # the held-out log loss at each C
     shown: Dataset  # the rows behind the full metrics
+    columns: pd.DataFrame  # every column of the table, with its type and its use
     paths: np.ndarray | None = None  # coefficients by fold, C, class and feature
     weight_type: WeightType | None = None  # None if the rows have no weights
 
@@ -64,6 +66,7 @@ class Training:
             "converged": bool(estimator.converged_),
             "iterations": int(np.max(estimator.n_iter_)),
             "weight_type": self.weight_type,
+            "columns": self.columns.reset_index().to_dict("records"),
         }
         for key, name in (("cost", "cost_history_"), ("gradient", "gradient_norms_")):
             if len(history := np.ravel(getattr(estimator, name, []))):
@@ -84,7 +87,7 @@ class Training:
         model, data = self.model, self.shown
         preprocessor, classes = model.recipe.preprocessor, np.array(model.classes)
         estimator = copy.copy(model.estimator)
-        estimator.predict = lambda X: classes[model.decide(model.estimator.predict_proba(X))]
+        estimator.predict = lambda X: classes[model.decide(model.probabilities_of(X))]
         if self.paths is not None:
             estimator.Cs_, estimator.C_ = C_GRID, estimator.C
             estimator.coefs_paths_ = self.paths[:, None]
@@ -215,9 +218,10 @@ def train(
     elif held_out is None:
         fitted, tested, shown = model.score(data), None, data
     else:
-        fitted = metrics.accuracy(data.y, model.decide(estimator.predict_proba(X)), data.weights)
+        fitted = metrics.accuracy(data.y, model.decide(model.probabilities_of(X)), data.weights)
         tested, shown = model.score(held_out), held_out
-    return Training(model, fitted, tested, losses, shown, paths, weight_type)
+    columns = column_table(data, preprocessor)
+    return Training(model, fitted, tested, losses, shown, columns, paths, weight_type)
 
 
 def name_classes(estimator: Any, classes: Sequence[str]) -> None:
