@@ -11,15 +11,15 @@ import pytest
 from openpyxl.chart import BarChart
 from pyarrow import parquet
 
-from fastlogreg.files import delimited, sheets
+from fastlogreg.files import delimited, reading, sheets
 from fastlogreg.files.reading import read_table
 from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.partitions import read_file
 
 
-def typed(path, **reading):
-    return read_training(path, Reading(**reading), Roles())
+def typed(path, **options):
+    return read_training(path, Reading(**options), Roles())
 
 
 def text_file(tmp_path, *lines):
@@ -172,3 +172,31 @@ def test_libsvm_labels_may_have_exponents(tmp_path, mark):
     _, classes, data = typed(path)
     assert [float(classes[at]) for at in data.y] == [1, -1]
     np.testing.assert_array_equal(data.matrix.data, [0.5, 1])
+
+
+def test_a_libsvm_line_may_be_longer_than_the_head_of_the_file(tmp_path, monkeypatch):
+    pairs = " ".join(f"{at}:0.5" for at in range(100, 200))
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 404)  # ends within an index
+    assert typed(text_file(tmp_path, f"1 {pairs}", f"0 {pairs}"))[2].matrix.sum() == 100
+
+
+def test_ordered_numbers_keep_their_order_across_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "BATCH_ROWS", 2)
+    grades = pd.Categorical([10, 10, 2, 10, 1, 2, 1, None], ordered=True)
+    pd.DataFrame({"x": np.arange(8) / 3, "y": grades}).to_parquet(path := tmp_path / "t.parquet")
+    assert read_training(path, Reading(), Roles(ordinal=True))[1] == ["1", "2", "10"]
+
+
+def test_pandas_own_types_are_read():
+    table = pd.DataFrame(
+        {
+            "level": pd.Categorical([2, "none"], ["none", 1, 2]),
+            "month": pd.period_range("1970-01", periods=2, freq="M"),
+            "day": [None, datetime.date(1970, 1, 3)],
+            "zoned": pd.to_datetime(["1970-01-02T03:00+03:00", None]),
+            "y": [0, 1],
+        }
+    )
+    features = typed(table)[2].features
+    assert list(features.pop("level").cat.categories) == ["none", "2"]
+    np.testing.assert_array_equal(features, [[0, np.nan, 1], [31, 2, np.nan]])

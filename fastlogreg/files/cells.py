@@ -285,8 +285,12 @@ class Cells:
     @property
     def declared_levels(self) -> list[str]:
         """The levels of a categorical in their order, whether any cell has them or not."""
-        levels = (chunk.dictionary.cast(pa.string()).drop_null() for chunk in self.array.chunks)
-        return pc.unique(pa.chunked_array(levels, pa.string())).to_pylist()
+        lists = [chunk.dictionary for chunk in self.array.chunks]
+        levels = pc.unique(pa.chunked_array(lists, self.value_type)).drop_null()
+        # Parquet declares only levels of text. The others were found, in each batch by itself.
+        if not _is_text(self.value_type) and any(each != lists[0] for each in lists):
+            levels = levels.sort()
+        return levels.cast(pa.string()).to_pylist()
 
     def texts(self) -> pd.Series:
         return self.strings.to_pandas().map(partial(unicodedata.normalize, "NFKC"))

@@ -28,8 +28,11 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Batch
 
 BATCH_ROWS = 1 << 16  # of Parquet: large enough to hide the cost of a call, and a bound on memory
 _LABEL = rb"[-+]?[\d.]+([eE][-+]?\d+)?"
+_PAIR = rb"[ \t]+\w+:[-+\w.]+"
+# After any comments and bare labels, a label with pairs. A long line need not end within the head.
 _LIBSVM = re.compile(
-    rb"(\s*#.*\n|\s*%b *\r?\n)*\s*%b([ \t]+\w+:[-+\w.]+)+\s*(#|\n|$)" % (_LABEL, _LABEL)
+    rb"(\s*#.*\n|\s*%(label)b *\r?\n)*\s*%(label)b((%(pair)b){20}|(%(pair)b)+\s*(#|\n|$))"
+    % {b"label": _LABEL, b"pair": _PAIR}
 )
 
 
@@ -74,21 +77,27 @@ def _rereadable(path: str, stack: ExitStack) -> str:
 
 
 def _from_frame(frame: pd.DataFrame, reading: Reading) -> Batch:
-    arrays = []
-    for _, column in frame.items():
-        if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):  # from pd.cut
-            column = column.cat.rename_categories(str)
-        mixed = pd.api.types.infer_dtype(column).startswith("mixed")
-        array = pa.array(column.astype("string") if mixed else column, from_pandas=True)
-        arrays.append(_plain(array))
+    arrays = [_from_series(column) for _, column in frame.items()]
     table = pa.table(arrays, names=column_names(frame.columns))
     return Batch(table, np.arange(1, len(frame) + 1), reading.decimal or ".", origin="typed")
+
+
+def _from_series(column: pd.Series) -> pa.Array:
+    """Arrow has no intervals, as `pd.cut` makes, and no mixed types: those become text."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if column.cat.categories.inferred_type.startswith(("mixed", "interval", "period")):
+            column = column.cat.rename_categories(str)
+    elif isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    elif pd.api.types.infer_dtype(column).startswith("mixed"):
+        column = column.astype("string")
+    return _plain(pa.array(column, from_pandas=True))
 
 
 def _plain(array: pa.Array) -> pa.Array:
     """The same values, in a type that Arrow's functions all take."""
     if isinstance(array.type, pa.BaseExtensionType):  # such as a UUID
-        array = pa.chunked_array(array).combine_chunks().storage
+        array = array.cast(array.type.storage_type)
     return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
 
 
