@@ -1,12 +1,16 @@
 """Paths and cross-validation."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Problem
-from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn import config_context, linear_model
+from sklearn.metrics import accuracy_score, f1_score, make_scorer, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.pipeline import make_pipeline
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
 
@@ -72,11 +76,16 @@ def test_a_class_with_no_weight_is_not_scored(draw, scoring):
     assert_allclose(model.set_params(class_weight={2: 0}).fit(X, y).scores_, expected)
 
 
-def test_a_fold_of_one_class_is_left_out(draw):
+@pytest.mark.parametrize(
+    ("scoring", "score"), [(None, 0.3 * np.log(2.0**-52)), ("accuracy", 0.7), ("roc_auc", 0.5)]
+)
+def test_a_fold_of_one_class_always_predicts_it(draw, scoring, score):
     X, y = draw(90, 4)[0], np.arange(90) < 9
-    with pytest.warns(UserWarning, match="Fold 0 .* left out"):
-        model = LogisticRegressionCV(Cs=2, cv=KFold(3)).fit(X, y)
-    assert_array_equal(np.isnan(model.scores_).any(axis=(1, 2)), [True, False, False])
+    y[-1], rows = True, np.arange(90)
+    splits = [(rows[30:-1], rows[:30]), (rows[::2], rows[1::2])]
+    with pytest.warns(UserWarning, match=r"Fold 0 has no training rows of class \[True\]"):
+        model = LogisticRegressionCV(Cs=2, cv=splits, scoring=scoring).fit(X, y)
+    assert_allclose(model.scores_[0], score)
     assert_array_equal(model.coef_, LogisticRegression(C=model.C_).fit(X, y).coef_)
 
 
@@ -94,3 +103,73 @@ def test_a_free_column_that_separates_is_reported(draw, refit):
     with pytest.warns(SeparationWarning):
         model = LogisticRegressionCV(Cs=2, penalty_factor=[1, 1, 0], refit=refit).fit(X, y)
     assert not model.converged_
+
+
+def both(X, y, **arguments):
+    """Our search and scikit-learn's."""
+    shared = {"Cs": [0.01, 1], "l1_ratios": [0], "use_legacy_attributes": False, "tol": 1e-10}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [
+            kind(max_iter=10_000, **shared, **arguments).fit(X, y)
+            for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+        ]
+
+
+@pytest.mark.parametrize("labels", [[1, 2], ["no", "yes"]])
+@pytest.mark.parametrize("scoring", ["f1", "precision", "jaccard", "neg_brier_score"])
+def test_the_second_class_is_the_positive_one(draw, labels, scoring):
+    X, y = draw(150, 3)
+    ours, theirs = both(X, np.take(labels, y), scoring=scoring)
+    assert_allclose(ours.scores_, theirs.scores_, atol=1e-6)
+
+
+def test_a_scorer_may_name_its_own_positive_class(draw):
+    X, y = draw(150, 3)
+    named = LogisticRegressionCV(scoring=make_scorer(f1_score, pos_label=0), cv=KFold(3)).fit(X, y)
+    flipped = LogisticRegressionCV(scoring="f1", cv=KFold(3)).fit(X, 1 - y)
+    assert_allclose(named.scores_, flipped.scores_)
+
+
+@pytest.mark.parametrize("scoring", ["neg_brier_score", "accuracy", "f1_macro"])
+@pytest.mark.parametrize("n_folds", [3, 5])
+def test_sorted_labels_in_plain_folds(draw, scoring, n_folds):
+    X, y = draw(90, 3)[0], np.repeat([0, 1, 2], 30)
+    ours, theirs = both(X + y[:, None], y, scoring=scoring, cv=KFold(n_folds))
+    assert_allclose(ours.scores_, theirs.scores_, atol=1e-5)
+
+
+@pytest.mark.parametrize("cv", [None, 3, GroupKFold(3)])
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_stay_whole(cv, routing):
+    groups = np.repeat(np.arange(20), 6)[np.random.default_rng(0).permutation(120)]
+    X, y = np.eye(20)[groups], groups % 2  # only a group that is split can be predicted
+    model = LogisticRegressionCV(Cs=[100], cv=cv, scoring="roc_auc")
+    with config_context(enable_metadata_routing=routing):
+        name = "groups" if routing else "logisticregressioncv__groups"
+        make_pipeline(model).fit(X, y, **{name: groups})
+    assert_allclose(model.scores_, 0.5)
+
+
+def test_routed_weights_reach_the_fit_and_the_scorer(draw):
+    X, y = draw(120, 3)
+    weights = 1 + np.arange(120) % 3
+    expected = LogisticRegressionCV(Cs=2).fit(X, y, weights)
+    with config_context(enable_metadata_routing=True):
+        model = LogisticRegressionCV(Cs=2).set_fit_request(sample_weight=True)
+        pipeline = make_pipeline(model).fit(X, y, sample_weight=weights)
+        assert pipeline.score(X, y, sample_weight=weights) == expected.score(X, y, weights)
+        assert_array_equal(model.scores_, expected.scores_)
+        scorer = make_scorer(accuracy_score).set_score_request(sample_weight="rating")
+        routed = LogisticRegressionCV(Cs=2, scoring=scorer).fit(X, y, rating=y)
+    recall = LogisticRegressionCV(Cs=2, scoring="recall").fit(X, y)
+    assert_allclose(routed.scores_, recall.scores_)
+
+
+def test_without_refit_the_mean_is_of_the_values_given(draw):
+    X, y = draw(80, 8, seed=1)
+    alphas = np.logspace(2, -2, 9)
+    model = LogisticRegressionCV(alphas=alphas, refit=False).fit(X, y)
+    chosen = alphas[model.scores_[:, 0].argmax(axis=1)]
+    assert len(set(chosen)) > 1
+    assert_allclose([model.alpha_, model.C_], [chosen.mean(), 1 / chosen.mean()])

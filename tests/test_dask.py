@@ -68,7 +68,7 @@ def assert_optimal(model, X, y, weights=None, offset=None):
     tight.fit(X, y, sample_weight=weights, **({} if offset is None else {"offset": offset}))
     assert model.converged_
     assert model.classes_.tolist() == tight.classes_.tolist()
-    index = pd.Index(model.classes_).get_indexer(np.asarray(y))
+    index = pd.Index(getattr(model, "order_", model.classes_)).get_indexer(np.asarray(y))
     weights = (np.ones(len(index)) if weights is None else weights) * (index >= 0)
     if getattr(model, "class_weight", None) == "balanced":
         totals = np.bincount(index, weights)
@@ -134,7 +134,12 @@ def test_a_class_in_one_row_of_one_chunk_and_a_class_with_no_weight():
     y[41_234] = "rare"
     weights = (y != "a").astype(float)
     model = LogisticRegression().fit(da.from_array(X, (500, 4)), chunked(y, (60_000,)), weights)
-    assert model.classes_.tolist() == ["b", "c", "rare"]
+    assert model.classes_.tolist() == ["a", "b", "c", "rare"]
+    assert model.intercept_[0] == -np.inf
+    model.classes_, model.coef_, model.intercept_ = (
+        each[1:] for each in (model.classes_, model.coef_, model.intercept_)
+    )
+    X, y, weights = X[y != "a"], y[y != "a"], None
     assert_optimal(model, X, y, weights)
 
 
@@ -188,7 +193,7 @@ def test_ordinal_keeps_the_order_of_a_categorical(anywhere):
     features, y = frame[list("abcd")], frame["level"].cat.as_unknown()
     for labels in (y, levels):
         model = fastlogreg.OrdinalLogisticRegression().fit(features, labels)
-        assert model.classes_.tolist() == ["low", "mid", "high"]
+        assert model.order_.tolist() == ["low", "mid", "high"]
         assert_optimal(model, rows, levels)
     lazy = model.predict_proba(features)
     np.testing.assert_allclose(lazy.compute(), model.predict_proba(rows))
@@ -211,8 +216,9 @@ def test_summary(client, family, classes, cov):
     model.set_params(**({} if family else {"C": np.inf}))
     rows = pd.DataFrame(X, columns=list("abc"))
     lazy = dd.from_pandas(rows, npartitions=3), chunked(y), chunked(weights)
-    found = model.fit(*lazy).summary(*lazy, cov=cov)
-    expected = model.fit(rows, y, weights).summary(rows, y, weights, cov=cov)
+    options = {"cov": cov, "weight_type": "frequency"}
+    found = model.fit(*lazy).summary(*lazy, **options)
+    expected = model.fit(rows, y, weights).summary(rows, y, weights, **options)
     pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-5)
 
 
@@ -323,7 +329,7 @@ def test_a_frame_is_read_once_a_pass():
 def test_the_sample_is_bounded(monkeypatch):
     monkeypatch.setattr(dask_source, "_MOST_VALUES", 4000)
     X, y = Synthetic(100_000, 4)()
-    source, _ = training_data(da.from_array(X, (5000, 4)), y)
+    source = training_data(da.from_array(X, (5000, 4)), y).source
     sample = source.sample(source.n_rows)
     assert 900 < sample.n_rows < 1100
     np.testing.assert_allclose(np.bincount(sample.labels, sample.weights), np.bincount(y))
@@ -353,7 +359,7 @@ def test_each_task_takes_one_thread(client):
         return [(os.getpid(), part.threads, *blas)]
 
     X, y = Synthetic(6000, 3)()
-    source, _ = training_data(chunked(X), y)
+    source = training_data(chunked(X), y).source
     found = source.gather(threads, merge=lambda one, other: one + other)
     assert len(found) == 4
     assert all(pid != os.getpid() and set(counts) == {1} for pid, *counts in found)
@@ -456,3 +462,44 @@ def test_a_fit_in_memory_does_not_import_dask():
         "sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("reorder", ["shuffle", "set_index", "merge"])
+def test_rows_that_a_shuffle_reorders_are_never_mismatched(anywhere, draw, reorder):
+    X, y = draw(2000, 1)
+    frame = pd.DataFrame({"x": X[:, 0], "y": y, "k": np.arange(2000) * 7 % 50})
+    table, keys = dd.from_pandas(frame, 4), dd.from_pandas(pd.DataFrame({"k": range(50)}), 4)
+    if reorder == "merge":
+        table = table.merge(keys, on="k", broadcast=False)
+    else:
+        table = getattr(table, reorder)("k")
+    expected = LogisticRegression().fit(X, y).coef_
+    model = LogisticRegression(tol=1e-8).fit(table[["x"]], table.y)
+    np.testing.assert_allclose(model.coef_, expected, 1e-5)
+    for mismatched in [
+        lambda: model.fit(table[["x"]], table.y.compute()),
+        lambda: model.fit(table[["x"]].to_dask_array(), table.y.to_dask_array()),
+        lambda: model.fit(table[["x"]].persist(), table.y),
+        lambda: model.score(table[["x"]], table.y, np.arange(2000)),
+        lambda: model.predict(table[["x"]]),
+    ]:
+        with pytest.raises(ValueError, match=r"persist\(\)"):
+            mismatched()
+    table = table.persist()
+    np.testing.assert_allclose(model.fit(table[["x"]], table.y.compute()).coef_, expected, 1e-5)
+
+
+def test_a_rechunked_array_keeps_its_order(client, draw):
+    X, y = draw(2000, 4)
+    by_rows = da.from_array(X, (-1, 1)).rechunk((500, -1), method="p2p")
+    assert_optimal(LogisticRegression().fit(by_rows, y), X, y)
+
+
+def test_masked_values_are_missing_however_the_chunks_are_cut(draw):
+    X, y = draw(100, 2)
+    masked = np.ma.array(y, mask=np.arange(100) == 70)
+    for labels in (masked, da.from_array(masked, 30, asarray=False)):
+        with pytest.raises(ValueError, match="row 70"):
+            LogisticRegression().fit(da.from_array(X, (50, 2)), labels)
+    with pytest.raises(ValueError, match="row 70"):
+        LogisticRegression().fit(da.ma.masked_equal(da.from_array(X, (50, 1)), X[70, 1]), y)

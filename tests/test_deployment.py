@@ -10,17 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from textwrap import dedent
+from types import SimpleNamespace
 
 import numba
 import numpy as np
+import psutil
 import pytest
 from joblib import Parallel, delayed
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastlogreg
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, limits
 from fastlogreg.kernels import threads
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and rlimits")
@@ -104,6 +106,26 @@ def test_thread_limits_are_restored(draw):
     with pytest.raises(ValueError, match="NaN"):
         LogisticRegression().fit(np.vstack([X, X[:1] * np.nan]), np.append(y, 0))
     assert (threadpool_info(), numba.get_num_threads()) == before
+
+
+def test_blas_is_restored_by_whichever_thread_ends_last():
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    before, first, second = counts(), threads.serial_blas(), threads.serial_blas()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        assert other.submit(counts).result() == {1}
+        other.submit(second.__exit__, None, None, None).result()
+        assert counts() == one.submit(counts).result() == before
+        with threadpool_limits(1, "blas"):  # neither thread has kept control of the count
+            assert counts() == {1}
+
+
+def test_the_start_method_can_be_chosen_after_a_fit():
+    python(FIT + "fit()\nimport multiprocessing\nmultiprocessing.set_start_method('spawn')")
 
 
 @pytest.mark.parametrize("cores", [1, 2, 5, 64])
@@ -216,3 +238,36 @@ def test_jobs_too_large_are_refused_under_a_memory_cap():
         print("refused")
     """
     assert python(FIT + dedent(script)).stdout == "refused\n"
+
+
+@pytest.fixture
+def job_limit(tmp_path, monkeypatch):
+    """Sets a limit as Slurm does: on a job's control group, two above the process's own."""
+
+    def set_limit(version, limit, held):
+        folder, name, membership, figures = {
+            1: ("memory/job", "memory.limit_in_bytes", "5:cpu:/\n4:memory:", "total_rss"),
+            2: ("job", "memory.max", "0::", "anon"),
+        }[version]
+        (tmp_path / folder / "step/task").mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / "step/task" / name).write_text("max\n")
+        (tmp_path / folder / name).write_text(f"{limit}\n")
+        (tmp_path / folder / "memory.stat").write_text(f"file {limit}\n{figures} {held}\n")
+        (tmp_path / "cgroup").write_text(f"{membership}/job/step/task\n")
+        monkeypatch.setattr(limits, "_MEMBERSHIPS", tmp_path / "cgroup")
+        monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+
+    return set_limit
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_limit_of_an_enclosing_control_group(job_limit, version):
+    job_limit(version, 2**40 + 1000, 2**40)
+    assert limits.available_memory() == 1000
+
+
+def test_pages_of_a_mapped_file_are_not_counted_as_used(job_limit, monkeypatch):
+    used = SimpleNamespace(rss=9_000, shared=8_000, vms=0)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda process: used)
+    job_limit(2, 5_000, 1_000)
+    assert limits.available_memory() == 4_000

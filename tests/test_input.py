@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -215,3 +216,35 @@ def test_faults_that_scipy_passes_on_are_refused(draw):
     for broken in (far, ragged, diagonals, narrow):
         with pytest.raises(ValueError, match="malformed"):
             LogisticRegression().fit(broken, y)
+
+
+def test_masked_values_and_missing_dates_are_refused():
+    X, y, ones = np.arange(6.0)[:, None], np.arange(6) % 2, np.ones(6)
+    hidden, model = np.arange(6) == 4, LogisticRegression()
+    dates = np.where(hidden, np.datetime64("NaT", "D"), np.arange(6).astype("M8[D]"))[:, None]
+    for arguments in [
+        (X, np.ma.array(np.where(hidden, -999, y), mask=hidden)),
+        (X, y, np.ma.array(ones, mask=hidden)),
+        (X, y, None, np.ma.array(ones, mask=hidden)),
+        (list(np.ma.array(X, mask=hidden)), y),
+        (dates, y),
+        (dates - dates[0], y),
+        ([list(row) for row in dates], y),
+    ]:
+        with pytest.raises(ValueError, match=r"(NaN|nan).* at row 4"):
+            model.fit(*arguments)
+    model.fit(X, np.ma.array(y), np.ma.array(ones))  # nothing is masked
+    with pytest.raises(ValueError, match="at row 4"):
+        model.score(X, y, np.ma.array(ones, mask=hidden))
+
+
+def test_unordered_categories_are_no_quantity():
+    codes, y = np.arange(12) % 3, np.arange(12) % 5 < 2
+    arrow = pd.arrays.ArrowExtensionArray(pa.array(codes).dictionary_encode())
+    for column in (pd.Categorical(codes), pd.Categorical(codes.astype(str)), arrow):
+        with pytest.raises(ValueError, match=r"'region'.*get_dummies"):
+            LogisticRegression().fit(pd.DataFrame({"region": column}), y)
+    for values, ordered in [(codes, True), (codes % 2, False)]:
+        frame = pd.DataFrame({"level": pd.Categorical(values, ordered=ordered)})
+        expected = LogisticRegression().fit(values[:, None], y).coef_
+        assert_allclose(LogisticRegression().fit(frame, y).coef_, expected)

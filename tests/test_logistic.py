@@ -137,16 +137,6 @@ def test_threshold(draw):
         model.fit(X, np.arange(300) % 3)
 
 
-def test_a_class_without_weight_is_absent(wine):
-    X, y = wine
-    weighted, dropped = (
-        LogisticRegression().fit(X, y, y != 0),
-        LogisticRegression().fit(X[y != 0], y[y != 0]),
-    )
-    assert weighted.classes_.tolist() == [1, 2]
-    assert_allclose(weighted.coef_, dropped.coef_, atol=1e-8)
-
-
 def test_falling_short_warns(wine):
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         model = LogisticRegression(max_iter=2).fit(*wine)

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn.ensemble import VotingClassifier
+from sklearn.metrics import get_scorer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -43,10 +45,12 @@ def test_scikit_learn_contract(estimator, check):
 )
 def test_closed_form_under_each_kind_of_order(order, y, classes):
     model = OrdinalLogisticRegression(order).fit(X_O, y)
-    assert model.classes_.tolist() == classes
+    assert model.order_.tolist() == classes
+    assert model.classes_.tolist() == sorted(classes)
     assert_allclose(model.coef_, [np.log(3)], atol=1e-8)
     assert_allclose(model.thresholds_, [0, np.log(3)], atol=1e-8)
-    assert_allclose(model.predict_proba([[0], [1]]), [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5]])
+    probabilities = pd.DataFrame(model.predict_proba([[0], [1]]), columns=model.classes_)
+    assert_allclose(probabilities[classes], [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5]])
     assert model.predict([[0], [1]]).tolist() == classes[::2]
 
 
@@ -64,6 +68,22 @@ def test_closed_form_under_each_kind_of_order(order, y, classes):
 def test_labels_without_a_usable_order_are_refused(order, y, message):
     with pytest.raises(ValueError, match=message):
         OrdinalLogisticRegression(order).fit(X_O, y)
+
+
+def test_scorers_find_each_class_in_its_column():
+    y = pd.Categorical(Y_O, LEVELS, ordered=True)
+    model = OrdinalLogisticRegression().fit(X_O, y)
+    assert_allclose(get_scorer("neg_log_loss")(model, X_O, y), -1.0397208, atol=1e-7)
+    ends = Y_O != "mid"  # the higher of these two sorts first
+    model = OrdinalLogisticRegression(LEVELS).fit(X_O[ends], Y_O[ends])
+    assert_allclose(get_scorer("roc_auc")(model, X_O[ends], Y_O[ends]), 2 / 3)
+    assert model.predict([[0], [1]]).tolist() == ["low", "high"]
+
+
+def test_labels_that_an_ensemble_renumbered_are_explained():
+    vote = VotingClassifier([("ordinal", OrdinalLogisticRegression(LEVELS))])
+    with pytest.raises(ValueError, match=r"renumber.*leave order unset"):
+        vote.fit(X_O, Y_O)
 
 
 def test_fit_and_summary_match_statsmodels():
@@ -113,7 +133,7 @@ def test_thresholds_rise_around_a_class_of_one_row():
 def test_log_probabilities_stay_finite_far_out():
     model = OrdinalLogisticRegression(LEVELS).fit(X_O, Y_O)
     far = -1000 * np.log(3)
-    assert_allclose(model.predict_log_proba([[1000]]), [[far, far + np.log(2), 0]], rtol=1e-8)
+    assert_allclose(model.predict_log_proba([[1000]]), [[0, far, far + np.log(2)]], rtol=1e-8)
 
 
 def test_warm_start_and_sparse_coefficients():
@@ -128,4 +148,4 @@ def test_warm_start_and_sparse_coefficients():
 def test_a_frame_of_one_column_keeps_its_order():
     y = pd.DataFrame({"y": pd.Categorical(Y_O, LEVELS, ordered=True)})
     with pytest.warns(UserWarning, match="column-vector"):
-        assert OrdinalLogisticRegression().fit(X_O, y).classes_.tolist() == LEVELS
+        assert OrdinalLogisticRegression().fit(X_O, y).order_.tolist() == LEVELS

@@ -80,10 +80,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             names = BaseEstimator()
             validate_data(names, header(X), skip_check_array=True)
             fitted = {**vars(names), **fitted}
-        state = vars(self)
         for name in _OCCASIONAL:
-            state.pop(name, None)
-        state.update(fitted)
+            self.__dict__.pop(name, None)
+        self.__dict__.update(fitted)
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):
@@ -99,7 +98,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _stored(self) -> tuple[Any, Array]:
         """The (scores, features) coefficients, dense or CSR, and as many intercepts."""
-        coef = self.coef_
+        coef: Any = self.coef_
         if type(coef) is not np.ndarray and sp.issparse(coef):
             coef = coef.tocsr()
         else:

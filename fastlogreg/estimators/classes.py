@@ -28,8 +28,8 @@ class Data(NamedTuple):
 def class_multipliers(class_weight: Any, classes: Array, totals: Array) -> Array:
     """What each class's row weights are multiplied by."""
     if not isinstance(class_weight, Mapping):  # "balanced"
-        present = totals > 0
-        return np.where(present, totals.sum() / (present.sum() * np.where(present, totals, 1)), 0)
+        even = totals.sum() / max(np.count_nonzero(totals), 1)
+        return np.divide(even, totals, out=np.zeros(totals.size), where=totals > 0)
     absent = classes[[label not in class_weight for label in classes]].tolist()
     if absent and len(classes) - len(absent) < len(class_weight):  # a key is likely misspelt
         raise ValueError(

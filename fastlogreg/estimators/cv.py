@@ -273,8 +273,8 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
     def to_sklearn(self) -> Any:
         """The same fit as scikit-learn's own `LogisticRegressionCV`. See `LogisticRegression`."""
         (Cs, alphas), ratios = self._grid(), self._ratios()
-        arguments = {"Cs": Cs, "alphas": alphas, "l1_ratios": ratios}
+        arguments: dict[str, Any] = {"Cs": Cs, "alphas": alphas, "l1_ratios": ratios}
         if not scoring.is_default(self.scoring):
             arguments["scoring"] = self.scoring
         arguments["use_legacy_attributes"] = False
-        return plain_copy(self, sklearn_linear.LogisticRegressionCV, arguments, ratios.any())
+        return plain_copy(self, sklearn_linear.LogisticRegressionCV, arguments, bool(ratios.any()))

@@ -112,7 +112,8 @@ def logistic_path(
     with fitting.progress(model.verbose, "fit") as show:
         for at, here, result in walk(model, objective, Cs, model.l1_ratio):
             fitting.warn(fitting.verdict(model, here, result, X))
-            coefs[at], intercepts[at] = widen(*fitting.own_units(here, result.params), *layout)
+            coef, intercept = fitting.own_units(here, result.params)
+            coefs[at], intercepts[at] = widen(coef, intercept, *layout)
             if show:
                 show(f"C = {Cs[at]:.3g}")
     return Path(Cs, coefs, intercepts, classes)

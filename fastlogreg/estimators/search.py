@@ -55,7 +55,9 @@ class Search:
                 layout = kept[fold.data.kept], len(classes), model.multi_class == "ovr"
                 for r in range(self._ratios.size):
                     fits = self._path(fold, f, r, show)
-                    self.paths[f, r] = [np.column_stack(widen(*fit, *layout)) for fit in fits]
+                    self.paths[f, r] = [
+                        np.column_stack(widen(coef, intercept, *layout)) for coef, intercept in fits
+                    ]
                     self.scores[f, r] = fold.scores(fits, X) if kept.size > 1 else 0.0
 
     def _path(self, fold: Fold, f: int, r: int, show: Any) -> list[Fit]:
@@ -64,9 +66,13 @@ class Search:
         fits: list[Any] = [None] * self._Cs.size
         key = r, fold.data.kept.tobytes()
         guide = self._guides[key] if key in self._guides and fold.firm else None
-        for c, objective, result in walk(
-            self._model, fold.objective, self._Cs, self._ratios[r], guide
-        ):
+        Cs, ratio = self._Cs, self._ratios[r]
+        if fold.kind == "binary" and fold.lacking.size and self._model.multi_class != "ovr":
+            # C must mean what it does in the refit, which is softmax. On two classes that has the
+            # coefficients -w / 2 and w / 2, whose L1 penalty is w's and whose L2 is half of w's.
+            scale = ratio + (1 - ratio) / 2
+            Cs, ratio = Cs / scale, ratio / scale
+        for c, objective, result in walk(self._model, fold.objective, Cs, ratio, guide):
             fits[c] = fitting.own_units(objective, result.params)
             self.n_iter[f, r, c] = result.n_iter
             self.n_short += 0 if result.converged else 1
