@@ -172,7 +172,9 @@ def _odd_cell(column: Column, cells: Cells, odd: np.ndarray, advice: str = "") -
     others = f", nor are {counted(odd.sum() - 1, 'other cell')}" if odd.sum() > 1 else ""
     wanted = "date" if column.kind == "date" else "percentage" if column.unit == "%" else "number"
     cell = str(cells.array[int(odd.argmax())].as_py()).strip()
-    if column.kind == "date" and re.match(r"\d\d?\D\d", cell):
+    if column.kind == "date" and re.fullmatch(r"\d{5}([.,]\d+)?", cell):
+        advice = f"; a spreadsheet writes such a number unless the cell has a date's format{advice}"
+    elif column.kind == "date" and re.match(r"\d\d?\D\d", cell):
         advice = f"; `Reading(date_order=...)` says whether the day comes first{advice}"
     elif re.fullmatch(r"[-+\d.,]*[.,]\d+", cell) and wanted == "number":
         advice = f"; `Reading(decimal=...)` names the decimal mark{advice}"

@@ -1,11 +1,14 @@
 """Read delimited text. Libraries find the encoding and the dialect, and parse."""
 
+import atexit
 import csv
 import io
 import itertools
 import os
 import re
-from collections.abc import Iterator
+import time
+import weakref
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +27,17 @@ MAX_ROW_BYTES = 64 << 20  # millions of columns; a longer row comes from a stray
 DIALECT_CHARS = 3000  # the dialect detector takes time in proportion
 _MIN_HEAD_ROWS = 12  # show the layout, however long they are
 _MIN_BLOCK_ROWS = 16  # each block has a cost for every column, which wide tables must share out
+_EXIT_WAIT_SECONDS = 0.25  # Arrow needs a millisecond, unless the machine is very busy
+
+_callbacks: weakref.WeakSet[Callable[..., str]] = weakref.WeakSet()
+
+
+@atexit.register
+def _wait_for_arrow() -> None:
+    """Arrow frees a callback on its own thread, which aborts a Python that is shutting down."""
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+    while _callbacks and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 class _Top(NamedTuple):
@@ -225,6 +239,7 @@ def _csv_blocks(
         blank.append(row.number)
         return "skip"
 
+    _callbacks.add(on_ragged)
     try:
         with pyarrow.csv.open_csv(
             open_bytes(path),
