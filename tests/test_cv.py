@@ -105,22 +105,20 @@ def test_a_free_column_that_separates_is_reported(draw, refit):
     assert not model.converged_
 
 
-def both(X, y, **arguments):
-    """Our search and scikit-learn's."""
-    shared = {"Cs": [0.01, 1], "l1_ratios": [0], "use_legacy_attributes": False, "tol": 1e-10}
+def both(X, y, labels, **arguments):
+    """Our search on `labels`, and scikit-learn's on `y`, which numbers them from 0."""
+    arguments |= {"Cs": [0.01, 1], "l1_ratios": [0], "use_legacy_attributes": False, "tol": 1e-10}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [
-            kind(max_iter=10_000, **shared, **arguments).fit(X, y)
-            for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
-        ]
+        theirs = linear_model.LogisticRegressionCV(max_iter=10_000, **arguments).fit(X, y)
+        return LogisticRegressionCV(**arguments).fit(X, labels), theirs
 
 
 @pytest.mark.parametrize("labels", [[1, 2], ["no", "yes"]])
 @pytest.mark.parametrize("scoring", ["f1", "precision", "jaccard", "neg_brier_score"])
 def test_the_second_class_is_the_positive_one(draw, labels, scoring):
     X, y = draw(150, 3)
-    ours, theirs = both(X, np.take(labels, y), scoring=scoring)
+    ours, theirs = both(X, y, np.take(labels, y), scoring=scoring)
     assert_allclose(ours.scores_, theirs.scores_, atol=1e-6)
 
 
@@ -134,8 +132,10 @@ def test_a_scorer_may_name_its_own_positive_class(draw):
 @pytest.mark.parametrize("scoring", ["neg_brier_score", "accuracy", "f1_macro"])
 @pytest.mark.parametrize("n_folds", [3, 5])
 def test_sorted_labels_in_plain_folds(draw, scoring, n_folds):
+    if scoring == "neg_brier_score":
+        pytest.importorskip("sklearn", "1.9", reason="scikit-learn's own class fails on this")
     X, y = draw(90, 3)[0], np.repeat([0, 1, 2], 30)
-    ours, theirs = both(X + y[:, None], y, scoring=scoring, cv=KFold(n_folds))
+    ours, theirs = both(X + y[:, None], y, y, scoring=scoring, cv=KFold(n_folds))
     assert_allclose(ours.scores_, theirs.scores_, atol=1e-5)
 
 
@@ -149,6 +149,13 @@ def test_groups_stay_whole(cv, routing):
         name = "groups" if routing else "logisticregressioncv__groups"
         make_pipeline(model).fit(X, y, **{name: groups})
     assert_allclose(model.scores_, 0.5)
+
+
+def test_a_row_of_no_group_is_refused(draw):
+    groups = np.arange(60) % 10
+    for gaps in (np.ma.masked_equal(groups, 0), np.where(groups, groups, np.nan)):
+        with pytest.raises(ValueError, match="groups has missing"):
+            LogisticRegressionCV().fit(*draw(60, 2), groups=gaps)
 
 
 def test_routed_weights_reach_the_fit_and_the_scorer(draw):

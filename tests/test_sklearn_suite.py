@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sklearn
 from sklearn import linear_model
 
 import fastlogreg
@@ -33,6 +34,8 @@ DIFFERENCES = {
     "callbacks see no iterations or metadata": ("callback", "logistic_regression_passing_params"),
     "it calls a private function with every argument": ("cv_multinomial_score",),
 }  # fmt: skip
+if sklearn.__version__.startswith("1.8."):  # later releases name the scoring in this test
+    DIFFERENCES["the default scoring is the log loss"] = ("CV_GridSearchCV_elastic_net",)
 
 
 def pytest_sessionstart():

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context, get_config
 from sklearn import linear_model as sklearn_linear
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -65,8 +66,9 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
     The other attributes are those of `LogisticRegression`.
     """
 
-    # `groups` is not used here, but routed to the splitter.
+    # These are not used here, but routed to the splitter and the scorer.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     def __init__(
         self,
@@ -158,8 +160,8 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
     def _splits(self, X: Any, y: Any, data: Data, metadata: dict[str, Any]) -> list[Any]:
         assert isinstance(data.source, MemorySource)
         labels, groups = data.source.labels, metadata.get("groups")
-        if np.ma.is_masked(groups):
-            raise ValueError("groups has masked values. Give each row a group, or drop it.")
+        if groups is not None and (np.ma.is_masked(groups) or np.any(pd.isna(groups))):
+            raise ValueError("groups has missing values. Give each row a group, or drop it.")
         rows, splitter = np.arange(labels.size), self._splitter(groups is not None)
         if self.cv is None or isinstance(self.cv, Integral):
             if data.kept.size < len(data.classes):  # a class of no weight must not move the folds
