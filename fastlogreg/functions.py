@@ -14,6 +14,7 @@ from fastlogreg.kernels.jit import Array, frozen
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, encode
 from fastlogreg.losses import Loss
+from fastlogreg.response import Response
 from fastlogreg.sources import MemorySource, as_matrix
 from fastlogreg.sources.convert import check_length, per_row
 from fastlogreg.sources.trainer import ClassTrainer
@@ -29,7 +30,7 @@ def sigmoid(z: ArrayLike) -> Any:
 
 def _mean_loss(X: ArrayLike, y: ArrayLike, w: ArrayLike) -> tuple[float, Array, Array]:
     """The mean loss, its gradient, and `w` as checked."""
-    matrix, labels = as_matrix(X), np.asarray(y)
+    matrix, labels = as_matrix(X), np.asarray(as_vector(y))
     n_rows, n_features = matrix.shape
     check_length("y", labels.shape, n_rows)
     wrong = (labels != 0) & (labels != 1)
@@ -37,7 +38,8 @@ def _mean_loss(X: ArrayLike, y: ArrayLike, w: ArrayLike) -> tuple[float, Array, 
         row = int(np.argmax(wrong))
         raise ValueError(f"y must hold 0 and 1 only, but has {labels[row]} at row {row}.")
     coef = per_row("w", np.atleast_1d(w), n_features, "column")
-    source = MemorySource(matrix, labels.astype(np.int32), np.ones(2), threads=thread_count(None))
+    response = Response.of(labels.astype(np.int32), np.ones(2))
+    source = MemorySource(matrix, response, thread_count(None))
     value, gradient, _ = source.evaluate(Loss(2), coef[:, None].copy(), np.zeros(1))
     if not np.isfinite(
         value + gradient.sum()
@@ -76,7 +78,7 @@ def train_ovr(X: ArrayLike, y: ArrayLike, learning_rate: float, n_iter: int) -> 
     matrix, y = as_matrix(X), as_vector(y)
     check_length("y", (len(y),), matrix.shape[0])
     classes, index, counts = encode(y)
-    source = MemorySource(matrix, index, counts, threads=thread_count(None))
+    source = MemorySource(matrix, Response.of(index, counts), thread_count(None))
     rate, ridge = learning_rate / len(y), np.zeros(matrix.shape[1])
     trainer = ClassTrainer(source, len(classes), rate, ridge, fit_intercept=False)
     while n_iter:

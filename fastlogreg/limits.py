@@ -63,6 +63,10 @@ def available_memory() -> int:
     return max(0, min(room))
 
 
+def fits_in_memory(n_bytes: float) -> bool:
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= available_memory()
+
+
 def require_memory(n_bytes: float, job: str, remedy: str) -> None:
     """Raise a ValueError that names the job and the remedy, unless `n_bytes` are free."""
     if n_bytes > _ALWAYS_FITS and n_bytes > (free := available_memory()):

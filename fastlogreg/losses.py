@@ -4,12 +4,13 @@ Coefficients are (features, n_scores) and there are `n_intercepts` intercepts. C
 a few Gram matrices of [X, 1]: a loss says how to weight the rows of each, and how to assemble them.
 """
 
+import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import softmax, xlogy
 
 from fastlogreg.kernels import losses as tiles
 from fastlogreg.kernels.jit import Array
@@ -22,13 +23,28 @@ class Loss:
     """The binary loss on `n_scores` columns; the other losses override what differs."""
 
     tile: Any
-    link = tiles.PROBABILITY
+    form = tiles.PROBABILITY  # which formula `kernels.hessian_product` applies
     couples_classes = False  # whether the classes' coefficients share a Hessian
+    damping = 0.0
 
     def __init__(self, n_classes: int, one_vs_rest: bool = False) -> None:
         self.n_classes = n_classes
         self.n_scores = self.n_intercepts = n_classes if one_vs_rest else 1
         self.tile = tiles.Binary(0 if one_vs_rest else 1)
+
+    def damped(self, damping: float) -> Self:
+        """The same loss, whose Gram matrices add damping / (1 + |z|)**2 for each margin z.
+
+        A row that is fitted well has no curvature to warn a step that its margin is about to change
+        sign. This term is a log barrier's, and so keeps a step from changing any margin by much of
+        itself, as in affine scaling (Dikin, 1967).
+        """
+        other = copy.copy(self)
+        other.damping = damping
+        return other
+
+    def _barrier(self, margins: Array) -> Array:
+        return self.damping / (1 + np.abs(margins)) ** 2
 
     def null(self, totals: Array) -> tuple[Array, float]:
         """The best intercepts alone, and their loss, from each class's total weight."""
@@ -48,13 +64,18 @@ class Loss:
         """The value, gradient and Hessian of any term in the intercepts alone."""
         return None
 
+    def rowless_change(self, intercept: Array, shift: Array) -> float:
+        """The greatest relative change that a shift makes in that term's dual variables."""
+        return 0.0
+
     def n_grams(self, coupled: bool) -> int:
         """Without `coupled`, curvature between classes is left out."""
         return self.n_intercepts
 
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
         """The weight of each row in each Gram matrix."""
-        return predict(tiles.VARIANCE, intercept)
+        weights = predict(tiles.VARIANCE, intercept)
+        return weights + self._barrier(predict(tiles.SCORE, intercept)) if self.damping else weights
 
     def hessians(self, grams: Array, coupled: bool) -> Array:
         """The Hessian's diagonal blocks: one in all, or one a class. Each has intercepts last."""
@@ -64,7 +85,7 @@ class Loss:
 class Softmax(Loss):
     """Its Hessian is a sum over pairs of classes, which never cancels as p - p**2 would."""
 
-    link = tiles.SOFTMAX
+    form = tiles.SOFTMAX
     couples_classes = True
 
     def __init__(self, n_classes: int) -> None:
@@ -82,9 +103,14 @@ class Softmax(Loss):
         return self.n_classes * (self.n_classes - 1) // 2 if coupled else self.n_classes
 
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
-        p = predict(tiles.SOFTMAX, intercept)
+        if self.damping:
+            scores = predict(tiles.SCORE, intercept)
+            margins = scores.max(axis=0) - scores
+            p = softmax(scores, axis=0) + np.where(margins > 0, self._barrier(margins), 0.0)
+        else:
+            p = predict(tiles.SOFTMAX, intercept)
         if not coupled:
-            p *= (1 + 2e-16) - p
+            p *= (p.sum(axis=0) if self.damping else 1.0) * (1 + 4e-16) - p
             return p
         pairs, start = np.empty((self.n_grams(True), p.shape[1])), 0
         for k in range(1, self.n_classes):
@@ -106,6 +132,8 @@ class Softmax(Loss):
 class Ordinal(Loss):
     """Proportional odds. The intercepts are the thresholds negated, so they must decrease."""
 
+    form = tiles.ORDINAL
+
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.n_scores, self.n_intercepts = n_classes, 1, n_classes - 1
         self.tile = tiles.Ordinal(n_classes - 1)
@@ -124,6 +152,10 @@ class Ordinal(Loss):
         hessian = (spacing.T * (inner * odds * (1 + odds))) @ spacing
         return float(inner @ np.log1p(odds)), -(inner * odds) @ spacing, hessian
 
+    def rowless_change(self, intercept: Array, shift: Array) -> float:
+        """The dual variable t = 1 / (exp(gap) - 1) changes by t (1 + t) for each unit of gap."""
+        return float(np.abs(np.diff(shift) / np.expm1(np.diff(intercept))).max(initial=0.0))
+
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
         scores = predict(tiles.SCORE, np.zeros(1))[0]
         weights = np.zeros((intercept.size, scores.size))
@@ -131,6 +163,8 @@ class Ordinal(Loss):
             rows = np.flatnonzero((labels == cut) | (labels == cut + 1))
             small = np.exp(-np.abs(scores[rows] + shift))
             weights[cut, rows] = small / (1 + small) ** 2
+            if self.damping:
+                weights[cut, rows] += self._barrier(scores[rows] + shift)
         return weights
 
     def hessians(self, grams: Array, coupled: bool) -> Array:

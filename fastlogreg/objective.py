@@ -15,29 +15,15 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.origin import find_origin, uncentre
 from fastlogreg.losses import Loss
-from fastlogreg.sources import MemorySource, Source
-from fastlogreg.sources.base import Frame
+from fastlogreg.penalties import Penalty
+from fastlogreg.sources import Source
+from fastlogreg.sources.base import Frame, Multiplication
 from fastlogreg.sources.survey import Survey
 
 _FAR = 3e4  # a centre this many spreads from zero costs plain passes too many digits
 _NEAR = 30  # and one this near never does
+_NEGLIGIBLE = 1e-18  # of the mean loss: a probability this small has no curvature worth counting
 _DENSE_ENOUGH = 30  # zeros a stored value, beyond which centred passes would take too long
-
-
-class Penalty(NamedTuple):
-    """sum(l1 * |w| + ridge * w**2 / 2), with one strength of each kind a feature."""
-
-    ridge: Array
-    l1: Array
-
-    @classmethod
-    def of(cls, C: float, l1_ratio: float, factors: Array) -> "Penalty":
-        return cls(factors * ((1 - l1_ratio) / C), factors * (l1_ratio / C))
-
-    @property
-    def free(self) -> Array:
-        """Which features go unpenalised."""
-        return (self.ridge == 0) & (self.l1 == 0)
 
 
 class Point(NamedTuple):
@@ -50,12 +36,20 @@ class Point(NamedTuple):
     loss_gradient: Array
 
 
+class HessianProduct(NamedTuple):
+    """The loss's Hessian times a direction, and how far that moves the probabilities p, to q."""
+
+    vector: Array
+    chi_squared: float  # sum(weight * (q - p)**2 / p)
+    change: float  # the greatest |q / p - 1|
+
+
 @dataclass
 class Memory:
     """What one fit leaves for the next on the same rows under another penalty."""
 
     point: Point | None = None
-    curvature: Any = None
+    hessian: Any = None
 
 
 class Objective:
@@ -75,8 +69,7 @@ class Objective:
         self.size = self.n_coef + loss.n_intercepts * fit_intercept
         self.centre, self.typical = origin or self._origin()
         self._set_penalty(penalty)
-        plain = loss.n_classes == 2 and not self.has_l1
-        self.survey = Survey(source, self.centre, self.size, plain)
+        self.survey = Survey(source, self.centre, self.size)
         self.memory = Memory()
 
     def _origin(self) -> tuple[Array, Array]:
@@ -91,8 +84,9 @@ class Objective:
         return origin[0], origin[1]
 
     def _set_penalty(self, penalty: Penalty) -> None:
-        self.penalty, self.has_l1 = penalty, bool(np.count_nonzero(penalty.l1))
-        self.ridge, self.l1 = self.per_param(penalty.ridge), self.per_param(penalty.l1)
+        """`penalty` has a strength a feature, and `flat_penalty` one a parameter."""
+        self.penalty = penalty
+        self.flat_penalty = penalty.spread(self.per_param)
 
     def per_param(self, per_feature: Array, intercept: float = 0.0) -> Array:
         """One value a feature, spread over the flat vector."""
@@ -127,7 +121,7 @@ class Objective:
 
     def of_columns(self, index: Array) -> tuple[Penalty, tuple[Array, Array]]:
         """Their penalty and their origin."""
-        penalty = Penalty(self.penalty.ridge[index], self.penalty.l1[index])
+        penalty = self.penalty.mapped(lambda strengths: strengths[index])
         return penalty, (self.centre[index], self.typical[index])
 
     def positions(self, columns: Array) -> Array:
@@ -164,43 +158,62 @@ class Objective:
         if cells > _DENSE_ENOUGH * source.n_entries and not source.given_dense:
             return False
         if not spread.all() and self.centre[spread == 0].any():
-            reach = self.survey.moments.reach
-            spread = np.where(spread > 0, spread, np.where(reach > 0, reach, np.inf))
+            max_abs = self.survey.moments.max_abs
+            spread = np.where(spread > 0, spread, np.where(max_abs > 0, max_abs, np.inf))
         # Large weights raise F and not the gap that is allowed, so they need more digits.
         far = max(_FAR / max(source.weight / source.n_rows / 100, 1), _NEAR)
         return bool((np.abs(self.centre) > far * spread).any())
 
-    def from_sums(
-        self, params: Array, sums: tuple[float, Array, Array], share: float = 1.0
-    ) -> Point:
-        """The point at which a source's `evaluate` found these, on this share of the rows."""
-        (value, by_coef, slopes), gradient = sums, np.empty(self.size)
-        if self.fit_intercept:
-            pull = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
-            np.subtract(by_coef, self.centre[:, None] * pull, out=self.coef(gradient))
-            gradient[self.n_coef :] = slopes
+    def _for_source(self, params: Array) -> tuple[Array, Array]:
+        """Coefficients and intercepts: of the centred columns if `far`, or else of X itself."""
+        if self.far:
+            return self.coef(params), params[self.n_coef :].copy()
+        return self.unpack(params)
+
+    def _flat_gradient(self, by_coef: Array, slopes: Array) -> Array:
+        """The transpose of `_for_source`."""
+        gradient = np.empty(self.size)
+        if self.fit_intercept and not self.far:
+            total = slopes if slopes.size == self.loss.n_scores else slopes.sum(keepdims=True)
+            np.subtract(by_coef, self.centre[:, None] * total, out=self.coef(gradient))
         else:
             self.coef(gradient)[:] = by_coef
-        if share < 1:
-            value, gradient = value / share, gradient / share
-        return self.completed(params, value, gradient)
+        gradient[self.n_coef :] = slopes[: self.size - self.n_coef]
+        return gradient
 
-    def _far_loss(self, params: Array) -> tuple[float, Array]:
-        arguments = self.loss, self.coef(params), params[self.n_coef :].copy(), self.centre
-        total = self.source.gather(MemorySource.evaluate_centred, *arguments)
-        return float(total[0]), total[1:]
+    def from_sums(self, params: Array, sums: tuple[float, Array, Array]) -> Point:
+        """The point at which a source's `evaluate` found these."""
+        return self.completed(params, sums[0], self._flat_gradient(*sums[1:]))
 
     def evaluate(self, params: Array) -> Point:
         """F and its gradient, in one pass."""
         known = self.memory.point
         if known is not None and known.params is params:
             return self.penalised(params, known.loss, known.loss_gradient)
-        if self.far:
-            self.memory.point = self.completed(params, *self._far_loss(params))
-        else:
-            found = self.source.evaluate(self.loss, *self.unpack(params))
-            self.memory.point = self.from_sums(params, found)
+        centre = self.centre if self.far else None
+        sums = self.source.evaluate(self.loss, *self._for_source(params), centre)
+        self.memory.point = self.from_sums(params, sums)
         return self.memory.point
+
+    def hessian_product(
+        self, point: Point, direction: Array, rows: Source, with_gradient: bool = False
+    ) -> HessianProduct:
+        """The product in one pass over `rows`, which are the source or a sample of it.
+
+        If `with_gradient`, the gradient of the loss on those rows is added.
+        """
+        coefs, intercepts = zip(*map(self._for_source, (point.params, direction)), strict=True)
+        floor = _NEGLIGIBLE * point.loss / self.source.weight
+        job = Multiplication(self.loss, coefs, np.array(intercepts), floor, with_gradient)
+        found = rows.hessian_product(job, self.centre if self.far else None)
+        vector = self._flat_gradient(found.coef, found.intercept)
+        chi_squared, change = found.chi_squared, found.change
+        intercept, shift = point.params[self.n_coef :], direction[self.n_coef :]
+        if rowless := self.loss.rowless(intercept, self.source.totals):
+            vector[self.n_coef :] += rowless[2] @ shift + (rowless[1] if with_gradient else 0.0)
+            chi_squared += float(shift @ rowless[2] @ shift)
+            change = max(change, self.loss.rowless_change(intercept, shift))
+        return HessianProduct(vector, chi_squared, change)
 
     def completed(self, params: Array, value: float, gradient: Array) -> Point:
         """The point at which the rows have this loss and gradient."""
@@ -213,12 +226,9 @@ class Objective:
 
     def penalised(self, params: Array, loss: float, loss_gradient: Array) -> Point:
         """The point at which the loss alone has this value and gradient."""
-        pull = self.ridge * params
-        value = loss + 0.5 * float(pull @ params)
-        if self.has_l1:
-            value += float(self.l1 @ np.abs(params))
-        pull += loss_gradient
-        return Point(params, value, pull, loss, loss_gradient)
+        value, gradient = self.flat_penalty.value_and_gradient(params)
+        gradient += loss_gradient
+        return Point(params, loss + value, gradient, loss, loss_gradient)
 
     @cached_property
     def _filled(self) -> float:
@@ -268,36 +278,38 @@ class Objective:
         sizes = self.typical if self.far else self.typical + np.abs(self.centre)
         return abs(point.value) * (1e-14 + 2 * self._cancelled(point.params, sizes))
 
-    def unpacking_loss(self, point: Point) -> float:
-        """How much F may rise when the intercepts are rounded in the columns' own units."""
-        cancelled = self._cancelled(point.params, self.centre)
-        if not self.far:
-            return point.loss * cancelled**2
-        (coef, intercept), exact = self.unpack(point.params), point.params[self.n_coef :]
-        errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(np.float64)
-        unseen = cancelled * float(np.finfo(np.longdouble).eps) / 1.1e-16
-        if self.loss.couples_classes:  # they are rounded again when they are centred on 0
-            unseen += float(np.spacing(np.abs(intercept).max()))
-        rise = point.loss * (float(np.abs(errors).max()) + unseen) ** 2
-        if rowless := self.loss.rowless(exact, self.source.totals):  # close thresholds feel it most
-            rise += float(errors @ rowless[2] @ errors)
+    def rounding(self, params: Array, value: float) -> float:
+        """What rounding may add to a bound on the gap, at a point where F is `value`.
+
+        An error e in the scores, as they are summed or as the intercepts are written in the
+        columns' own units, moves the probabilities by a divergence of at most F e**2.
+        """
+        errors = np.zeros(self.size - self.n_coef)
+        summed = self._cancelled(params, self.typical + np.abs(self.centre))
+        if summed > 1e-9 and self.far:
+            (coef, intercept), exact = self.unpack(params), params[self.n_coef :]
+            errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(float)
+            summed *= float(np.finfo(np.longdouble).eps) / 1.1e-16
+            summed += self._cancelled(params, self.typical) + float(np.abs(errors).max())
+            if self.loss.couples_classes:  # they are rounded again when they are centred on 0
+                summed += float(np.spacing(np.abs(intercept).max()))
+        rise = value * (1e-14 + summed**2)
+        if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
+            rise += float(errors @ rowless[2] @ errors)  # close thresholds feel it most
         return rise
 
     @cached_property
     def pass_cost(self) -> float:
-        """An iteration's time in the solvers' unit of cost, a multiply-add of a Gram matrix."""
-        source, n_scores = self.source, self.loss.n_scores
-        per_entry = 25 + 8 * n_scores if source.sparse else 7 + 2 * n_scores
-        rows = source.n_entries * per_entry + source.n_rows * n_scores * 60
-        return rows + 600 * self.size + source.latency
+        """The time of a pass and of a solver's work on its vectors: see `solvers.costs`."""
+        return self.source.pass_cost(self.loss.n_scores) + 600 * self.size
 
 
 def evaluate_each(objectives: Sequence[Objective], params: Sequence[Array]) -> list[Point]:
     """A point of each objective, in one pass. Several must be binary, and on the same rows."""
-    first, source = objectives[0], objectives[0].source
-    if len(params) == 1 or first.far or not isinstance(source, MemorySource):
+    first, rows = objectives[0], objectives[0].source.rows()
+    if len(params) == 1 or first.far or rows is None:
         return list(map(Objective.evaluate, objectives, params))
-    found = source.evaluate_each([first.unpack(each) for each in params])
+    found = rows.evaluate_each([first.unpack(each) for each in params])
     return [
         objective.from_sums(each, sums)
         for objective, each, sums in zip(objectives, params, found, strict=True)

@@ -52,6 +52,41 @@ def _shape(random):
     return n, d, 2 if kind == "binary" else n_classes, str(kind)
 
 
+def _wide_shape(random):
+    """The same, with more columns than rows, or with nearly as many."""
+    kind = str(random.choice(["binary", "softmax", "ovr", "ordinal"], p=[0.5, 0.2, 0.1, 0.2]))
+    if random.uniform() < 0.75:
+        n, d = random.integers(50, 200), int(1_001 * 5 ** random.uniform())
+    else:
+        d = int(100 * (12 if kind in ("binary", "ordinal") else 2.5) ** random.uniform())
+        n = int(d * random.uniform(1, 2)) + 400
+    return n, min(d, 5_000), 2 if kind == "binary" else 3, kind
+
+
+def _as_table(random, X, has):
+    """Turn most columns into one-hot categories, and the first few into raw numbers, in place."""
+    (n, d), first = X.shape, random.integers(2, 9)
+    if has("one-hot beside raw columns", 0.5):
+        for block in np.split(np.arange(first, d), [5, d // 10]):
+            zipf = 1 / np.arange(1, block.size + 1)
+            X[:, block] = 0
+            X[np.arange(n), random.choice(block, n, p=zipf / zipf.sum())] = 1
+        return first
+    return 0
+
+
+def _add_codes(random, X, n_raw, has):
+    """Put some columns in raw units, and write codes for missing values into others, in place."""
+    raw = X[:, :n_raw]
+    raw[:] = (np.exp(raw.clip(-3, 3)) if has("skewed", 0.5) else raw + 3) * 10 ** random.uniform(
+        0, 6, n_raw
+    )
+    if has("sentinels", 0.5):
+        coded = X[:, : random.choice([1, 5, 30])]
+        missing = random.uniform(size=coded.shape) < random.choice([0.002, 0.01, 0.1])
+        coded[missing] = random.choice([-999, 99_999, 9_999_999, 99_999_999_999])
+
+
 def _labels(random, X, n_classes, kind, has):
     strength = random.choice([10, 50]) if has("near separation", 0.15) else random.uniform(0, 3)
     slopes = random.normal(size=(X.shape[1], n_classes)) * strength / np.sqrt(X.shape[1])
@@ -103,22 +138,31 @@ def generate(seed):
         traits.extend([trait] * present)
         return present
 
-    n, d, n_classes, kind = _shape(random)
+    wide = np.random.default_rng([seed, 1]).uniform() < 0.075
+    n, d, n_classes, kind = _wide_shape(random) if wide else _shape(random)
     X = random.standard_t(1.5, (n, d)) if has("heavy tails", 0.15) else random.normal(size=(n, d))
     X += random.uniform(0, 3) * random.normal(size=(n, 2)) @ random.normal(size=(2, d)) / 2
     if has("periodic", 0.1):
         X[:: random.choice([2, 16, 64]), 0] += 5
+    n_raw = _as_table(random, X, has) if wide else 0
     y = _labels(random, X, n_classes, kind, has)
+    if wide:
+        _add_codes(random, X, n_raw, has)
     if has("sorted", 0.2):
         order = np.argsort(y if random.uniform() < 0.5 else X[:, 0], kind="stable")
         X, y = X[order], y[order]
     X = X.astype(np.float32 if has("float32", 0.2) else np.float64)
-    _spoil(random, X, has)
+    if not wide or has("and spoilt", 0.3):
+        _spoil(random, X, has)
     given, options = (
         {},
         {"C": random.choice([1, np.inf, 10 ** random.uniform(-8, 8)], p=[0.3, 0.2, 0.5])},
     )
     options["l1_ratio"] = random.choice([0, 1, 0.5], p=[0.6, 0.25, 0.15])
+    if wide:
+        options["C"] = random.choice([1, np.inf, 10 ** random.uniform(-2, 6)], p=[0.35, 0.05, 0.6])
+        if 300 < d < n:  # the oracle would take minutes on a barrier or a linear program this large
+            options = {"C": min(options["C"], 1e6), "l1_ratio": 0}
     if has("weights", 0.3):
         weights = random.choice(
             [
@@ -154,27 +198,38 @@ def generate(seed):
     return model, given, problem, f"{story} {', '.join(traits)}"
 
 
-def judge(seed):
-    """One of: right, separated, undecided, warned, false alarm, missed separation, wrong."""
-    model, given, problem, story = generate(seed)
+def fit(model, given):
+    """Fit, and return the categories of the warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.fit(**given)
     assert model.converged_ == (not caught), [str(each.message) for each in caught]
-    claimed = any(each.category is fastlogreg.SeparationWarning for each in caught)
-    story += f"; {model.n_iter_[0]} iterations"
-    truth = separated(problem)
+    return [each.category for each in caught]
+
+
+def verdict(problem, value, gap, converged, claimed, truth, least):
+    """One of: right, separated, undecided, warned, false alarm, missed separation, wrong, or
+    false bound; and the true gap as a share of that allowed.
+    """
     if claimed:
-        return {True: "separated", None: "undecided", False: "false alarm"}[truth], story
+        return {True: "separated", None: "undecided", False: "false alarm"}[truth], np.nan
     if truth:
-        return "missed separation", story
-    value = problem.value_of(model)
-    # F is convex, so where the solve starts decides only how long it takes.
-    large = problem.X.size * problem.n_classes > 100_000
-    least = min(value, minimum(problem, problem.parameters(model) if large else None))
+        return "missed separation", np.nan
+    least = min(value, least)
     excess = (value - least) / problem.allowed(least)
-    story += f", gap {excess:.2g} of that allowed"
-    return "warned" if caught else "right" if excess <= 1 else "wrong", story
+    if not value - least <= gap:
+        return "false bound", excess
+    return "warned" if not converged else "right" if excess <= 1 else "wrong", excess
+
+
+def judge(seed):
+    """The verdict on a seed's fit, and its description."""
+    model, given, problem, story = generate(seed)
+    claimed, truth = fastlogreg.SeparationWarning in fit(model, given), separated(problem)
+    least = np.nan if claimed or truth else minimum(problem)
+    value, gap = problem.value_of(model), model.optimality_gap_
+    outcome, excess = verdict(problem, value, gap, model.converged_, claimed, truth, least)
+    return outcome, f"{story}; {model.n_iter_[0]} iterations, gap {excess:.2g} of that allowed"
 
 
 if __name__ == "__main__":

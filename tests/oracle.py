@@ -1,10 +1,12 @@
 """A tight solve and a test for separation that share nothing with the package but the reference.
 
-Newton's method on columns whitened by QR at every step, with a log barrier for L1.
+Newton's method from zero, with a log barrier for L1. At every step, QR whitens the columns or, if
+they outnumber the rows, reduces them to the span of the rows.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -72,13 +74,22 @@ class Problem:
         return math.fsum(self.weights * losses) + penalty  # a dot product drifts by 1e-12
 
     def parameters(self, model):
+        """Those of the classes that have weight."""
         if self.kind == "ordinal":
-            return model.coef_[:, None], -model.thresholds_
-        return model.coef_.T, model.intercept_
+            return model.coef_[:, None], -np.unique(
+                model.thresholds_[np.isfinite(model.thresholds_)]
+            )
+        kept = np.isfinite(model.intercept_)
+        coef, intercept = model.coef_[kept].T, model.intercept_[kept]
+        if self.kind == "binary" and intercept.size == 2:
+            half = 2 if model.multi_class_ == "ovr" else 1
+            return np.diff(coef) / half, np.diff(intercept) / half
+        return coef, intercept
 
     def value_of(self, model):
         return self.value(*self.parameters(model))
 
+    @cached_property
     def null(self):
         if not self.offset.any():  # one row a class says it all
             classes, totals = np.arange(self.n_classes), np.bincount(self.y, self.weights)
@@ -92,12 +103,12 @@ class Problem:
 
     def allowed(self, least):
         """The accuracy promise."""
-        return max(min(1e-6 * least, 0.005, 1e-4 * (self.null() - least)), 1e-12 * least)
+        return max(min(1e-6 * least, 0.005, 1e-4 * (self.null - least)), 1e-12 * least)
 
 
 def _hessian(problem, A, scores, intercept):
-    """The loss's Hessian in the coefficients of A, then the intercepts."""
-    w, K, (n, d) = problem.weights, problem.n_scores, A.shape
+    """The loss's Hessian in the coefficients of the columns A[k], then the intercepts."""
+    w, K, (n, d) = problem.weights, problem.n_scores, A[0].shape
     scores = scores + problem.offset
 
     def variance(z):
@@ -107,62 +118,93 @@ def _hessian(problem, A, scores, intercept):
         cuts, hessian = np.eye(problem.n_cuts), 0
         for k in range(problem.n_cuts):
             near = (problem.y == k) | (problem.y == k + 1)
-            rows = np.hstack([A[near], np.tile(cuts[k], (near.sum(), 1))])
+            rows = np.hstack([A[0][near], np.tile(cuts[k], (near.sum(), 1))])
             hessian += (rows.T * (w[near] * variance(scores[near, 0] + intercept[k]))) @ rows
             if k:
                 gap, between = intercept[k - 1] - intercept[k], cuts[k - 1] - cuts[k]
                 bend = w[problem.y == k].sum() * np.exp(-gap) / np.expm1(-gap) ** 2
                 hessian[d:, d:] += bend * np.outer(between, between)
         return hessian
-    A, scores = np.column_stack([A, np.ones(n)]), scores + intercept
+    A, scores = [np.column_stack([each, np.ones(n)]) for each in A], scores + intercept
     hessian = np.zeros((d + 1, K, d + 1, K))
     if problem.kind == "softmax":
         p = np.exp(scores - np.logaddexp.reduce(scores, axis=1)[:, None])
-        both = (A[:, :, None] * (p * np.sqrt(w)[:, None])[:, None]).reshape(n, -1)
+        both = (np.stack(A, axis=2) * (p * np.sqrt(w)[:, None])[:, None]).reshape(n, -1)
         hessian -= (both.T @ both).reshape(hessian.shape)
         own = p * (p @ (1 - np.eye(K)))
     else:
         own = variance(scores)
     for k in range(K):
-        hessian[:, k, :, k] = (A.T * (w * own[:, k])) @ A
+        hessian[:, k, :, k] = (A[k].T * (w * own[:, k])) @ A[k]
     return hessian.reshape((d + 1) * K, -1)
+
+
+def _whitened(centred, row_weights, bend):
+    """For each class, a basis T for its coefficients, the columns in it, and what it leaves out."""
+    (n, d), K = centred.shape, bend.shape[1]
+    if d <= 2 * n:
+        rooted = np.vstack([centred * np.sqrt(row_weights)[:, None], np.diag(np.sqrt(bend.min(1)))])
+        R = np.linalg.qr(rooted, mode="r")
+        T = scipy.linalg.solve_triangular(R, np.eye(d)) if d else R
+        return [(T, centred @ T, lambda pull: 0.0)] * K
+    found = []
+    for k in range(K):
+        if k and np.array_equal(bend[:, k], bend[:, 0]):
+            found.append(found[0])
+            continue
+        scale = bend[:, k] ** -0.5
+        scaled = (centred * scale * np.sqrt(row_weights)[:, None]).T
+        # Householder's method keeps each column's own accuracy if the largest come first.
+        order = np.argsort(-np.abs(scaled).max(axis=1))
+        Q = scipy.linalg.qr(scaled[order], mode="economic", pivoting=True)[0][np.argsort(order)]
+        T = scale[:, None] * Q
+
+        def outside(pull, Q=Q, scale=scale):
+            rest = scale * pull
+            for _ in range(2):
+                rest = rest - Q @ (rest @ Q)
+            return -scale * rest
+
+        found.append((T, centred @ T, outside))
+    return found
 
 
 def _newton_step(problem, coef, intercept, pull, bend):
     """The step, given the penalty's slope and curvature; and the decrease that it predicts."""
-    Z, w, (d, K) = problem.Z, problem.weights, coef.shape
+    Z, w, K = problem.Z, problem.weights, coef.shape[1]
     scores = Z @ coef
     _, by_score, by_cut = problem.losses(scores, intercept)
     row_weights = w * np.minimum(np.abs(by_cut).sum(axis=1), 1) + 1e-300
     mean = row_weights @ Z / row_weights.sum() * problem.fit_intercept
-    rooted = (Z - mean) * np.sqrt(row_weights)[:, None]
-    damping = 1e-23 * (rooted**2).sum(axis=0) + 1e-29 * row_weights.sum() * problem.centre**2
+    centred = Z - mean
+    damping = 1e-23 * (row_weights @ centred**2) + 1e-29 * row_weights.sum() * problem.centre**2
     bend = bend + damping[:, None] + 1e-200
-    R = np.linalg.qr(np.vstack([rooted, np.diag(np.sqrt(bend.min(axis=1)))]), mode="r")
-    T = scipy.linalg.solve_triangular(R, np.eye(d)) if d else R
-    A = (Z - mean) @ T
-    hessian = _hessian(problem, A, scores, intercept)
+    T, A, outside = zip(*_whitened(centred, row_weights, bend), strict=True)
+    hessian, d = _hessian(problem, A, scores, intercept), A[0].shape[1]
     for k in range(K):
-        hessian[k : d * K : K, k : d * K : K] += (T.T * bend[:, k]) @ T
-    gradient = np.concatenate([(A.T @ (w[:, None] * by_score) + T.T @ pull).ravel(), w @ by_cut])
+        hessian[k : d * K : K, k : d * K : K] += (T[k].T * bend[:, k]) @ T[k]
+    by_coef = [(w * by_score[:, k]) @ A[k] + pull[:, k] @ T[k] for k in range(K)]
+    gradient = np.concatenate([np.transpose(by_coef).ravel(), w @ by_cut])
     size = d * K + problem.n_cuts * problem.fit_intercept
     scale = 1 / np.sqrt(np.diag(hessian)[:size] + 1e-9 * np.abs(gradient[:size]) + 1e-250)
     system = hessian[:size, :size] * scale * scale[:, None]
     system[np.diag_indices(size)] = 1 + 1e-13
     step = np.zeros(gradient.size)
     step[:size] = -scale * np.linalg.solve(system, scale * gradient[:size])
-    moves = T @ step[: d * K].reshape(d, K)
-    return moves, step[d * K :] - mean @ moves, -gradient @ step
+    moves, decrease = np.zeros(coef.shape), -gradient @ step
+    for k in range(K):
+        moves[:, k] = outside[k](pull[:, k])
+        decrease -= pull[:, k] @ moves[:, k]
+        moves[:, k] += T[k] @ step[k : d * K : K]
+    return moves, step[d * K :] - mean @ moves, decrease
 
 
 @threadpool_limits.wrap(1)  # on matrices this small, more threads only wait for each other
-def minimum(problem, start=None):
-    """The least F found for float64 parameters, from zero or from (coef, intercept)."""
+def minimum(problem):
+    """The least F found for float64 parameters."""
     coef, intercept = np.zeros((problem.X.shape[1], problem.n_scores)), np.zeros(problem.n_cuts)
     if problem.kind == "ordinal":
         intercept = np.linspace(1, -1, problem.n_cuts)
-    if start is not None:
-        coef, intercept = start[0], problem.centred(*start)
     l1 = problem.factors[:, None] * problem.l1_ratio / problem.C
     ridge = problem.factors[:, None] * (1 - problem.l1_ratio) / problem.C
 
@@ -175,7 +217,7 @@ def minimum(problem, start=None):
     with np.errstate(all="ignore"):
         least = problem.value(coef, intercept - problem.centre @ coef)
         finest = max(1e-14 * least, min(1e-9 * least, 1e-5)) / max(coef.size, 1)
-        barrier = least * 1e-3 if start is None else 30 * finest
+        barrier = least * 1e-3
         for _ in range(500):
             root = np.sqrt(1 + (l1 * coef / barrier) ** 2)
             slope = l1**2 / (barrier * (1 + root))

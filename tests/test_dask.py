@@ -332,7 +332,7 @@ def test_the_sample_is_bounded(monkeypatch):
     source = training_data(da.from_array(X, (5000, 4)), y).source
     sample = source.sample(source.n_rows)
     assert 900 < sample.n_rows < 1100
-    np.testing.assert_allclose(np.bincount(sample.labels, sample.weights), np.bincount(y))
+    np.testing.assert_allclose(np.bincount(*sample.response[:2]), np.bincount(y))
 
 
 def test_predictions_load_nothing_until_computed():

@@ -22,7 +22,7 @@ def tight(**options):
 
 def assert_promise_kept(model, problem):
     value = problem.value_of(model)
-    least = min(value, minimum(problem, problem.parameters(model)))
+    least = min(value, minimum(problem))
     assert model.converged_
     assert value - least <= problem.allowed(least)
     assert_allclose(model.cost_history_[-1] * problem.weights.sum(), value, rtol=1e-9)

@@ -69,7 +69,7 @@ def test_text_is_solved_in_the_dual(without_descent, kind, extra):
     order = np.argsort(y, kind="stable")
     model, problem = fitted(X[order], y[order], kind, extra)
     value = problem.value_of(model)
-    least = minimum(problem, problem.parameters(model))
+    least = minimum(problem)
     assert value - least <= problem.allowed(least)
 
 
@@ -201,7 +201,7 @@ def test_a_fit_to_one_hot_columns(flaw):
         X[100:500] = np.random.default_rng(0).uniform(size=(400, X.shape[1]))
     assert training_data(X, y).source.sparse == (flaw != "full rows that the probe misses")
     model, problem = fitted(X, y, "binary", None)
-    least = minimum(problem, problem.parameters(model))
+    least = minimum(problem)
     assert problem.value_of(model) - least <= problem.allowed(least)
 
 
@@ -240,7 +240,7 @@ def test_wide_l1_without_a_hessian(monkeypatch, l1_ratio, extra):
     monkeypatch.setattr(small, "_MOST_WORK", 0)
     X, y = Synthetic(300, 400, informative=0.1)()
     model, problem = fitted(X, y, "binary", extra, l1_ratio=l1_ratio, C=0.3)
-    least = minimum(problem, problem.parameters(model))
+    least = minimum(problem)
     assert problem.value_of(model) - least <= problem.allowed(least)
 
 
@@ -248,7 +248,7 @@ def test_an_elastic_net_on_columns_that_are_nearly_one():
     random = np.random.default_rng(10)
     X = random.normal(size=(300, 600)) + 5 * random.normal(size=(300, 1))
     model, problem = fitted(X, random.integers(0, 2, 300), "binary", None, l1_ratio=0.5)
-    least = minimum(problem, problem.parameters(model))
+    least = minimum(problem)
     assert problem.value_of(model) - least <= problem.allowed(least)
 
 
@@ -290,7 +290,7 @@ def test_an_outlier_hides_no_class_from_a_wide_softmax(monkeypatch, l1_ratio, ou
     y = (X[:, :3] + random.gumbel(size=(1_200, 3))).argmax(axis=1)
     X[0, 0], y[0] = outlier, 2
     model, problem = fitted(X, y, "softmax", None, l1_ratio=l1_ratio, C=0.05)
-    least = minimum(problem, problem.parameters(model))
+    least = minimum(problem)
     assert problem.value_of(model) - least <= problem.allowed(least)
 
 

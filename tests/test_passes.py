@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 from oracle import Problem
 
 from fastlogreg.losses import Loss, Ordinal, Softmax
-from fastlogreg.objective import Objective, Penalty
+from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
+from fastlogreg.response import Response
 from fastlogreg.sources import MemorySource, as_matrix
 
 LOSSES = {
@@ -41,7 +43,7 @@ def test_value_gradient_and_hessian(kind, storage):
         y = (np.arange(rows) % loss.n_classes).astype(np.int32)
         weights, offset = random.uniform(0.1, 2, rows), random.normal(size=rows)
         source = MemorySource(
-            as_matrix(STORAGE[storage](X)), y, np.bincount(y, weights), weights, offset
+            as_matrix(STORAGE[storage](X)), Response.of(y, np.bincount(y, weights), weights, offset)
         )
         objective = Objective(source, loss, Penalty.of(np.inf, 0, np.ones(columns))).uncentred()
         coef = random.normal(size=(columns, loss.n_scores)) / 3
@@ -65,7 +67,7 @@ def test_every_height_of_block(storage):
     X = random.normal(size=(301, 77))
     for n_classes in range(3, 15):
         y = (np.arange(len(X)) % n_classes).astype(np.int32)
-        source = MemorySource(as_matrix(STORAGE[storage](X)), y, np.bincount(y) * 1.0)
+        source = MemorySource(as_matrix(STORAGE[storage](X)), Response.of(y, np.bincount(y) * 1.0))
         coef, intercept = random.normal(size=(77, n_classes)) / 9, np.zeros(n_classes)
         value, gradient, _ = source.evaluate(Softmax(n_classes), coef, intercept)
         losses, by_score, _ = Problem(X, y, "softmax").losses(X @ coef, intercept)
@@ -75,7 +77,7 @@ def test_every_height_of_block(storage):
 
 def test_softmax_is_accurate_where_it_is_nearly_certain():
     y = np.arange(3, dtype=np.int32)
-    source = MemorySource(as_matrix(np.eye(3)), y, np.ones(3))
+    source = MemorySource(as_matrix(np.eye(3)), Response.of(y, np.ones(3)))
     value, gradient, _ = source.evaluate(Softmax(3), 200 * np.eye(3), np.zeros(3))
     assert_allclose(value, 6 * np.exp(-200), rtol=1e-13)
     assert_allclose(np.diag(gradient), -2 * np.exp(-200), rtol=1e-13)

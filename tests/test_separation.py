@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from scipy.optimize import linprog, nnls
 
 from fastlogreg import LogisticRegression, OrdinalLogisticRegression, SeparationWarning
-from fastlogreg.inference import projection
-from fastlogreg.inference.active_set import Projection
+from fastlogreg.separation import projection
+from fastlogreg.separation.active_set import Projection
 
 X_Q = np.repeat([0.0, 0.0, 1.0], 10)[:, None]
 Y_Q = np.repeat([0, 1, 1], 10)

@@ -44,7 +44,7 @@ def assert_optimal(X, y, extra=None, **options):
         X, y, "softmax", model.C, model.l1_ratio, weights, factors,
         0.0 if offset is None else offset, model.fit_intercept,
     )  # fmt: skip
-    value, least = problem.value_of(model), minimum(problem, problem.parameters(model))
+    value, least = problem.value_of(model), minimum(problem)
     assert value - least <= problem.allowed(least)
     assert_allclose(model.cost_history_[-1] * weights.sum(), value, rtol=1e-9)
     return model

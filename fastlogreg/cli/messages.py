@@ -15,9 +15,6 @@ from fastlogreg.cli.arguments import as_options
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The estimators' advice, and the same for someone who runs a command.
 _AS_OPTIONS = {
-    r"(?<=aise )max_iter": "--max-iter",
-    r'\bsolver="(\w+)"': r"--solver \1",
-    r"\bat learning_rate=": "at --learning-rate ",
     r"Use FirthLogisticRegression or a penalty": "For two classes, use --firth",
     r"^Only binary .* y has (\d+) classes: .*": r"--firth needs two classes, and there are \1.",
     r"Standardise the columns, raise (\S+),": r"Raise \1,",  # `train` has standardised them

@@ -60,6 +60,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     classes_: Array
     n_iter_: Array
     converged_: bool
+    optimality_gap_: float
     n_passes_: int
     cost_history_: Array
     multi_class_: str

@@ -100,6 +100,7 @@ def sole_class_fit(source: Source) -> tuple[Array, Array, dict[str, Any]]:
         "n_iter_": np.zeros(1, np.int32),
         "n_passes_": int(source.tally.passes),
         "converged_": True,
+        "optimality_gap_": 0.0,
         "cost_history_": np.zeros(1),
     }
     return np.zeros((1, source.n_features)), np.zeros(1), attributes

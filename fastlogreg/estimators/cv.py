@@ -159,7 +159,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
 
     def _splits(self, X: Any, y: Any, data: Data, metadata: dict[str, Any]) -> list[Any]:
         assert isinstance(data.source, MemorySource)
-        labels, groups = data.source.labels, metadata.get("groups")
+        labels, groups = data.source.response.labels, metadata.get("groups")
         if groups is not None and (np.ma.is_masked(groups) or np.any(pd.isna(groups))):
             raise ValueError("groups has missing values. Give each row a group, or drop it.")
         rows, splitter = np.arange(labels.size), self._splitter(groups is not None)
@@ -250,7 +250,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         if search.n_short and warning is None:
             warning = ConvergenceWarning(
                 f"{search.n_short} of the {search.n_iter.size} fits to folds stopped short of the "
-                "optimum. Raise max_iter, or leave out the largest values of C."
+                "optimum. Raise `max_iter`, or leave out the largest values of C."
             )
         fitted |= {"C_": C, "alpha_": alpha, "l1_ratio_": ratio}
         fitted |= {"Cs_": Cs, "alphas_": alphas, "l1_ratios_": ratios}

@@ -15,10 +15,11 @@ from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import ABSENT
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import Labels, as_vector, check_classes, encode
+from fastlogreg.response import Response
 from fastlogreg.sources import MemorySource, as_matrix
 from fastlogreg.sources.convert import check_length, per_row
-from fastlogreg.sources.hollow import compressed
 from fastlogreg.sources.matrix import Matrix
+from fastlogreg.sources.mostly_zero import compressed
 
 __all__ = ["Data", "labelled_rows", "training_data"]
 
@@ -63,5 +64,7 @@ def training_data(
         kept, places = kept_classes(totals, order)
         totals, index = totals[kept], places[index]
     offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
-    source = MemorySource(matrix, index, totals, weights, offsets, thread_count(n_jobs))
+    source = MemorySource(
+        matrix, Response.of(index, totals, weights, offsets), thread_count(n_jobs)
+    )
     return Data(compressed(source), classes, order, kept)

@@ -13,7 +13,8 @@ from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.inference.firth import Firth
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.losses import Loss
-from fastlogreg.objective import Objective, Penalty
+from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
 from fastlogreg.sources import Source
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class FirthLogisticRegression(SummaryMixin):
                 result = Firth(objective).fit(self.tol, self.max_iter)[0]
             coef, intercept = fitting.own_units(objective, result.params)
             fitted = fitting.describe(objective, result)
+        del fitted["optimality_gap_"]  # the penalty is not convex, so duality gives no bound
         self._adopt(X, fitted | linear_model(data, coef, intercept, "auto"))
         if not self.converged_:
             fitting.warn(

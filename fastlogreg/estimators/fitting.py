@@ -1,8 +1,11 @@
 """The steps that every penalised estimator's `fit` shares."""
 
+import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,14 +18,24 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.limits import require_memory
 from fastlogreg.losses import Loss, Softmax
-from fastlogreg.objective import Objective, Penalty
+from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise
-from fastlogreg.solvers.result import Result
+from fastlogreg.solvers.result import Result, Stop, Watch
 from fastlogreg.sources import Source
 
 _VECTORS = 32  # copies of the coefficients that a fit holds at once
 _TINY_PASS = 1.3e6  # below this, BLAS uses one thread anyway
 _QUIET = nullcontext()
+_REASONS = {
+    Stop.MAX_ITER: "Raise `max_iter`.",
+    Stop.UNBOUNDED: "F is too near 0 for float64. Lower `C`.",
+    Stop.ROUNDING: "Rounding error stopped Newton's method: centre the columns that are far from "
+    "zero, drop nearly collinear ones, remove huge outliers, or lower `C`.",
+    Stop.MEMORY: "Cheap steps no longer help, and the exact Hessian is too large to factor here. "
+    "Standardise the columns, lower `C`, or use fewer columns or classes.",
+    Stop.SLOW: "It was gaining too slowly to finish. Standardise the columns, or lower `C`.",
+}
 
 
 def choose_loss(multi_class: str, n_classes: int) -> tuple[Loss, str]:
@@ -65,23 +78,49 @@ def _progress_line(title: str) -> Iterator[Callable[[str], None]]:
         yield lambda remark: display.update(task, advance=1, description=remark)
 
 
-def solve(model: Any, objective: Objective, start: Array | None = None, verbose: int = 0) -> Result:
-    """Minimise with the estimator's solver."""
-    total = objective.source.weight if verbose else 1.0
-    blas = serial_blas() if objective.pass_cost > _TINY_PASS else _QUIET
-    with blas, progress(verbose, "iteration") as show:
-        watch = (lambda value: show(f"cost {value / total:.8g}")) if show else None
-        if model.solver not in TEXTBOOK:
-            return minimise(objective, model.tol, model.max_iter, start, watch=watch)
-        from fastlogreg.solvers.textbook import run_method
+def _logger(start: float) -> Watch:
+    """Prints a line for each iteration on standard error, under the name of its method."""
+    iterations, methods = count(1), [""]
 
-        rate, random = (
-            vars(model).get("learning_rate", "auto"),
-            check_random_state(model.random_state),
-        )
-        return run_method(
-            model.solver, objective, model.tol, model.max_iter, start, rate, random, watch
-        )
+    def log(method: str, value: float, bound: float) -> None:
+        if method != methods[-1]:
+            methods.append(method)
+            print(f"method: {method}", file=sys.stderr)
+        figures = f"F = {value:<18.12g} F - min F <= {bound:<9.2e}"
+        seconds = time.perf_counter() - start
+        print(f"  iteration {next(iterations):>4}  {figures} {seconds:8.3f} s", file=sys.stderr)
+
+    return log
+
+
+def solve(
+    model: Any, objective: Objective, start: Array | None = None, verbose: int = 0, **options: Any
+) -> Result:
+    """Minimise with the estimator's solver. `options` are further fields of the solver's `Goal`."""
+    tol, max_iter, watch = model.tol, model.max_iter, None
+    if verbose:
+        watch = _logger(time.perf_counter())
+    with serial_blas() if objective.pass_cost > _TINY_PASS else _QUIET:
+        if model.solver in TEXTBOOK:
+            from fastlogreg.solvers.textbook import run_method
+
+            rate = vars(model).get("learning_rate", "auto")
+            random = check_random_state(model.random_state)
+            result = run_method(model.solver, objective, tol, max_iter, start, rate, random, watch)
+        else:
+            result = minimise(objective, tol, max_iter, start, watch=watch, **options)
+    if not result.exists and objective.penalty.free.any():
+        from fastlogreg.separation import search
+
+        with serial_blas():
+            if model.solver in TEXTBOOK:
+                search.mark(objective, result)
+            else:
+                result = search.resolve(objective, result, tol, max_iter, watch=watch, **options)
+    if verbose:
+        outcome = "converged" if result.converged else "not converged"
+        print(f"{outcome}: F - min F <= {result.gap:.2e}", file=sys.stderr)
+    return result
 
 
 def own_units(objective: Objective, params: Array) -> tuple[Array, Array]:
@@ -103,6 +142,7 @@ def describe(objective: Objective, result: Result) -> dict[str, Any]:
         "n_iter_": np.array([result.n_iter], np.int32),
         "n_passes_": int(objective.source.tally.passes),
         "converged_": bool(result.converged),
+        "optimality_gap_": float(result.gap),
         "cost_history_": np.array(result.history) / objective.source.weight,
         **result.notes,
     }
@@ -110,29 +150,18 @@ def describe(objective: Objective, result: Result) -> dict[str, Any]:
 
 def verdict(model: Any, objective: Objective, result: Result, X: Any) -> Warning | None:
     """The warning that a fit deserves, if any. A fit that gets one has not converged."""
-    if not result.exists and objective.penalty.free.any():
-        from fastlogreg.inference import separation
-
-        with serial_blas():
-            separated = separation.find(objective, result)
-        if separated:
-            result.converged = False
-            if model.solver not in TEXTBOOK:
-                separation.settle(objective, result)
-            return separation.warning(separated, X)
     if result.converged:
         return None
+    if result.separated is not None:
+        from fastlogreg.separation import search
+
+        return search.warning(result.separated, X)
     if model.solver in TEXTBOOK:
-        remedy = 'Standardise the columns, raise max_iter, or use solver="auto".'
-    elif result.n_iter >= model.max_iter:
-        remedy = "Raise max_iter."
+        reason = "Standardise the columns, raise `max_iter`, or use `solver='auto'`."
     else:
-        remedy = (
-            "Rounding error stopped it: centre the columns, drop collinear ones, remove huge "
-            "outliers, or lower C."
-        )
+        reason = f"F may be up to {result.gap:.2g} above its minimum. {_REASONS[result.stop]}"
     return ConvergenceWarning(
-        f"The fit stopped short of the optimum after {result.n_iter} iterations. {remedy}"
+        f"The fit stopped short of the optimum after {result.n_iter} iterations. {reason}"
     )
 
 

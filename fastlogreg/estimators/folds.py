@@ -37,16 +37,16 @@ class Fold:
         """`classes` are the source's, and `metadata` is for the scorer."""
         self._model, self._source, self._metadata = model, source, metadata
         train, test = (np.bincount(rows, minlength=source.n_rows).astype(float) for rows in split)
-        if source.weights.size:
-            train *= source.weights
-            test[source.weights == 0] = 0  # such a row may be of none of the classes
+        if source.response.weights.size:
+            train *= source.response.weights
+            test[source.response.weights == 0] = 0  # such a row may be of none of the classes
         self._test = test * metadata.get("sample_weight", 1)
         rows, every = source.reweighted(train), np.arange(len(classes))
-        kept, places = kept_classes(np.bincount(source.labels, train, len(classes)), every)
+        kept, places = kept_classes(np.bincount(source.response.labels, train, len(classes)), every)
         seen = self._test
         if kept.size < len(classes):
-            rows = rows.reweighted(train, places[source.labels])
-            seen = np.where(np.isin(source.labels, kept), seen, 0.0)
+            rows = rows.reweighted(train, places[source.response.labels])
+            seen = np.where(np.isin(source.response.labels, kept), seen, 0.0)
         self._held_out = rows.reweighted(seen)  # the rows of the classes that it trains on
         self.data = Data(rows, classes, every, kept)
         if kept.size > 1:
@@ -61,7 +61,7 @@ class Fold:
         """
         survey = self.objective.survey
         sample, frame = survey.sample, self.objective.frame()
-        if sample is None or survey.rarity or sample.n_features > _MOST_GUIDED:
+        if sample is None or survey.leverage or sample.n_features > _MOST_GUIDED:
             return False
         gram = sample.grams(Quadratic(), np.zeros((sample.n_features, 1)), np.zeros(1), frame)[0]
         scale = np.diag(gram) ** -0.5
@@ -79,7 +79,7 @@ class Fold:
         if self._source.has_offset:
             raise ValueError("With an offset, folds are scored by log loss: leave scoring unset.")
         scorer, rows = scoring.for_classes(chosen, self.data.classes), np.flatnonzero(self._test)
-        X, y = _safe_indexing(X, rows), self.data.classes[self._source.labels[rows]]
+        X, y = _safe_indexing(X, rows), self.data.classes[self._source.response.labels[rows]]
         metadata = scoring.of_rows(self._metadata, rows, self._source.n_rows)
         return [scorer(self._as_model(fit, X), X, y, **metadata) for fit in fits]
 
@@ -100,10 +100,10 @@ class Fold:
         if self.data.kept.size == 1 or not rows.weight:
             return [0.0] * len(fits)
         if self.kind == "ovr":  # its objective is not the log loss of its probabilities
-            at = np.flatnonzero(rows.weights)
-            X, own = _safe_indexing(X, at), (np.arange(at.size), self._source.labels[at])
+            at = np.flatnonzero(rows.response.weights)
+            X, own = _safe_indexing(X, at), (np.arange(at.size), self._source.response.labels[at])
             logs = (self._as_model(fit, X).predict_log_proba(X)[own] for fit in fits)
-            return [-float(rows.weights[at] @ each) for each in logs]
+            return [-float(rows.response.weights[at] @ each) for each in logs]
         # A fit that repeats the last is not evaluated again.
         new = [not (k and all(map(np.array_equal, fits[k], fits[k - 1]))) for k in range(len(fits))]
         distinct = [(coef.T, intercept) for coef, intercept in compress(fits, new)]

@@ -47,8 +47,7 @@ def training_data(
     kept, places = kept_classes(totals, order)
     numbers = {label: at for at, label in enumerate(classes.tolist())}
     coding = Coding(numbers, places, multipliers, kept.size)
-    weighted = sample_weight is not None or class_weight is not None
-    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs), weighted)
+    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs))
     return Data(source, classes, order, kept)
 
 

@@ -69,6 +69,8 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         zero coefficients and an intercept of minus infinity.
     converged_ : bool
         Whether the accuracy promise was kept. If not, `fit` warned.
+    optimality_gap_ : float
+        A proved upper bound on F less its minimum; infinite if there is no minimum.
     n_passes_ : int
         Reads of all the rows.
     cost_history_ : array

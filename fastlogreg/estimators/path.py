@@ -12,7 +12,8 @@ from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.options import TUNED, check_options, penalty_factors, strength
 from fastlogreg.kernels.jit import Array
-from fastlogreg.objective import Objective, Penalty
+from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise_together
 from fastlogreg.solvers.result import Result
 

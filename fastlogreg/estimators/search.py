@@ -40,7 +40,9 @@ class Search:
         with serial_blas(), fitting.progress(model.verbose, "fit") as show:
             for f, split in enumerate(splits):
                 train = split[0]
-                if not train.size or (source.weights.size and not source.weights[train].any()):
+                if not train.size or (
+                    source.response.weights.size and not source.response.weights[train].any()
+                ):
                     message = f"Fold {f} has no training rows that have weight; it is left out."
                     warnings.warn(message, stacklevel=5)
                     continue

@@ -18,6 +18,7 @@ from fastlogreg.estimators.data import labelled_rows
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, encode
+from fastlogreg.response import Response
 from fastlogreg.solvers.textbook import safe_rate, sgd_epoch
 from fastlogreg.sources import MemorySource
 from fastlogreg.sources.convert import per_row
@@ -57,7 +58,9 @@ def _chunk(
     check_some_weight(weights)
     totals = np.bincount(index, weights, len(classes))
     offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
-    return MemorySource(matrix, index, totals, weights, offsets, thread_count(model.n_jobs))
+    return MemorySource(
+        matrix, Response.of(index, totals, weights, offsets), thread_count(model.n_jobs)
+    )
 
 
 def learn_chunk(
@@ -70,7 +73,7 @@ def learn_chunk(
     source = _chunk(model, X, y, classes, sample_weight, offset)
     loss, _ = fitting.choose_loss(model.multi_class, len(classes))
     objective = fitting.make_objective(model, source, loss, *model._strength()).uncentred()
-    if objective.has_l1:
+    if not objective.penalty.smooth:
         raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
     params = np.zeros(objective.size)
     if "coef_" in old:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from fastlogreg.inference import margins
-from fastlogreg.inference.coordinates import Coordinates
+from fastlogreg import margins
+from fastlogreg.coordinates import Coordinates
 from fastlogreg.inference.optimum import Optimum
 from fastlogreg.inference.weights import Weighting
 from fastlogreg.kernels.jit import Array
@@ -77,7 +77,7 @@ class _Rows:
             )
             scores = scores + self.intercept[:, None]
             values = margins.centred(part, rows, self.frame)
-            pulls = margins.residuals(loss, scores, self.intercept, part.labels[rows])
+            pulls = margins.residuals(loss, scores, self.intercept, part.response.labels[rows])
             whitened = values @ self.turn + self.shift
             gradients = margins.on_params(loss, whitened, pulls, self.fit_intercept)
             yield rows, values, scores[0], gradients if self.used.all() else gradients[:, self.used]
@@ -86,8 +86,8 @@ class _Rows:
 def _by_row(part: MemorySource, each: _Rows, power: int, root: Array | None) -> Array:
     meat = np.zeros((each.used.sum(),) * 2)
     for rows, values, scores, gradients in each.slabs(part):
-        row_weights = margins.weights_of(part, rows)
-        single = each.observation_weights(row_weights, part.labels[rows])
+        row_weights = part.response.weights_of(rows)
+        single = each.observation_weights(row_weights, part.response.labels[rows])
         weights = row_weights * single
         if root is not None:
             rest = np.where(weights > 0, 1 - single * margins.leverages(values, scores, root), 1)
@@ -114,9 +114,9 @@ def _by_cluster(part: MemorySource, groups: Any, each: _Rows) -> _Clusters:
     sums = _zero_sums(len(labels), int(each.used.sum()))
     for rows, _, _, gradients in each.slabs(part):
         present, places = np.unique(codes[rows], return_inverse=True)
-        member = sp.csr_array((margins.weights_of(part, rows), (places, np.arange(places.size))))
+        member = sp.csr_array((part.response.weights_of(rows), (places, np.arange(places.size))))
         sums[present] += member @ gradients
-    kept = np.bincount(codes, part.weights if part.weights.size else None) > 0
+    kept = np.bincount(codes, part.response.weights if part.response.weights.size else None) > 0
     return _Clusters(labels, sums) if kept.all() else _Clusters(labels[kept], sums[kept])
 
 

@@ -5,8 +5,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from fastlogreg.inference import margins
-from fastlogreg.inference.coordinates import Coordinates, require_room
+from fastlogreg import margins
+from fastlogreg.coordinates import Coordinates, require_room
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.objective import Objective
@@ -30,7 +30,7 @@ def _penalty_gradient(
     for rows in margins.slabs(part.n_rows, len(root)):
         scores = part.predict(SCORE, *at, (rows.start, rows.stop))[0]
         values = margins.centred(part, rows, frame)
-        pulls = margins.leverages(values, scores, root) * margins.weights_of(part, rows)
+        pulls = margins.leverages(values, scores, root) * part.response.weights_of(rows)
         pulls *= expit(scores) - 0.5
         total += np.append(pulls @ values, pulls.sum())
     return total

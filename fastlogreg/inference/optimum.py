@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogreg.inference import separation
-from fastlogreg.inference.coordinates import Coordinates, Grams
+from fastlogreg.coordinates import Coordinates, Grams
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
+from fastlogreg.separation.search import find
 from fastlogreg.solvers.line_search import Step, line_search
-from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
+from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result, Stop
 
 _EXACT = 1e-21  # of the null loss: a gap that leaves about ten digits
 _SETTLED = 1e-16  # of it: a step that gains less changes the curvature by under a part in 1e8
-_DOUBT = 10  # a fit is of other data if it is this many times further off than it promised
+_SAFETY_FACTOR = 10  # a fit is of other data if it is this many times further off than it promised
 _SHORT = 1e-6  # of the null loss: with no optimum, no promise says how far short a fit stops
-_CERTAINTY = 40.0  # separated margins are raised by this, which leaves them no doubt in float64
+_CERTAINTY = 40.0  # separated margins are raised by this, which leaves them certain in float64
 _FLAT = 1e-11  # of the rows' weight: less curvature is rounding, in a separated direction
 _CHORD_STEPS, _HESSIANS = 8, 40  # guards: three steps and two Hessians are usual
 
@@ -38,7 +38,7 @@ class Optimum(NamedTuple):
 def allowed_gap(value: float, null_value: float, tol: float) -> float:
     """How far above the optimum a fit at `tol` can be, if it was fitted to these rows."""
     promised = Goal(max(tol, DEFAULT_TOL), 0, null_value).allowed(value)
-    return _DOUBT * max(promised, 1e-11 * null_value)
+    return _SAFETY_FACTOR * max(promised, 1e-11 * null_value)
 
 
 def inverse_root(hessian: Array, flat: float | None = None) -> tuple[Array, Array]:
@@ -62,7 +62,7 @@ def _chord(objective: Objective, point: Point, root: Array, least: float) -> tup
         gains.append(float(whitened @ whitened) / 2)
         if not least < gains[-1] < gains[-2] / 10:
             break
-        step = Step(-root @ whitened, -2 * gains[-1], gains[-1], stretch_above=0.3)
+        step = Step(-root @ whitened, -2 * gains[-1], gains[-1], newton=True)
         point = line_search(objective, point, step) or point
     return point, gains[1]
 
@@ -71,10 +71,10 @@ def polish(objective: Objective, params: Array, null_value: float, tol: float) -
     """Carry a fit to the optimum or, under separation, to the limit that its other terms have."""
     point = fitted = objective.evaluate(params)
     slack = allowed_gap(point.value, null_value, tol)
-    lowest = fitted.value - slack - _DOUBT * objective.noise(fitted)
+    lowest = fitted.value - slack - _SAFETY_FACTOR * objective.noise(fitted)
     if not lowest <= null_value:
         raise NotAnOptimum
-    found = separation.find(objective, Result(params, [point.value], True, slack / _DOUBT))
+    found = find(objective, Result(params, [point.value], Stop.CONVERGED))
     if found:
         lowest -= _SHORT * null_value
         point = objective.evaluate(params + _CERTAINTY * found.step)

@@ -8,16 +8,16 @@ from scipy.special import chdtrc
 from scipy.stats import norm
 from scipy.stats import t as student_t
 
+from fastlogreg.coordinates import Coordinates, require_room
 from fastlogreg.inference import covariance
-from fastlogreg.inference.coordinates import Coordinates, require_room
 from fastlogreg.inference.optimum import NotAnOptimum, allowed_gap, inverse_root, polish
-from fastlogreg.inference.separation import listed
 from fastlogreg.inference.table import Summary, make_table
 from fastlogreg.inference.terms import Terms
 from fastlogreg.inference.weights import Weighting
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
+from fastlogreg.separation.search import listed
 from fastlogreg.solvers.auto import null_model
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastlogreg.inference.coordinates import INVOLVED, Coordinates
+from fastlogreg.coordinates import INVOLVED, Coordinates
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective

@@ -43,7 +43,7 @@ def resolve_weight_type(stated: WeightType | None, whole: bool) -> WeightType:
 
 
 def _has_whole_weights(part: MemorySource) -> bool:
-    return all_whole(part.weights)
+    return all_whole(part.response.weights)
 
 
 def infer_weight_type(source: Source, cov: str) -> WeightType:
@@ -61,7 +61,7 @@ def infer_weight_type(source: Source, cov: str) -> WeightType:
 
 
 def _count_rows_with_weight(part: MemorySource) -> int:
-    return int(np.count_nonzero(part.weights))
+    return int(np.count_nonzero(part.response.weights))
 
 
 def weighting(source: Source, kind: WeightType | None, multipliers: Array | None) -> Weighting:

@@ -56,7 +56,8 @@ class DiskCache(NullCache):
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _file_name(self, argument_types: Any, codegen: Any) -> str:
+    def _file_name(self, sig: Any, codegen: Any) -> str:
+        argument_types = getattr(sig, "args", sig)  # a C function has a whole signature
         key = repr((tuple(map(str, argument_types)), codegen.magic_tuple()))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 

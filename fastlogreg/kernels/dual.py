@@ -7,10 +7,10 @@ A step moves one row's estimate towards what the coefficients give, and them to 
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from fastlogreg.kernels.elementary import exp_nonpositive, logistic
-from fastlogreg.kernels.jit import Array, inline, inner, parallel_kernel, share, signed
+from fastlogreg.kernels.jit import Array, inline, inner, share, signed
+from fastlogreg.kernels.parallel import parallel_kernel
 from fastlogreg.kernels.raw import array_at, prefetch
 from fastlogreg.kernels.storage import (
     add_gradient,
@@ -113,9 +113,9 @@ def _ascend_runs(
 
 @parallel_kernel
 def ascend(
-    n_blocks: int, X: Any, first_class: int, coupled: bool, labels: Array, weights: Array,
-    offset: Array, C: float, bias: float, length: int, origin: int, stride: int, start: int,
-    stop: int, duals: Array, coefs: Array, states: Array,
+    block: int, n_blocks: int, X: Any, first_class: int, coupled: bool, labels: Array,
+    weights: Array, offset: Array, C: float, bias: float, length: int, origin: int, stride: int,
+    start: int, stop: int, duals: Array, coefs: Array, states: Array,
 ) -> None:  # fmt: skip
     """Steps `start` to `stop` of an epoch. Step t is on run (origin + t * stride) of `length` rows.
 
@@ -123,9 +123,8 @@ def ascend(
     Each block works on its own copy of the coefficients, as if every block made the same changes;
     the mean of the copies is then safe. The intercepts act as a column of squared value `bias`.
     """
-    for block in prange(n_blocks):
-        first, last = share(start, stop, signed(block), n_blocks)
-        _ascend_runs(
-            X, first_class, coupled, labels, weights, offset, C * n_blocks, bias, length,
-            origin + first * stride, stride, last - first, duals, coefs[block], states[block],
-        )  # fmt: skip
+    first, last = share(start, stop, block, n_blocks)
+    _ascend_runs(
+        X, first_class, coupled, labels, weights, offset, C * n_blocks, bias, length,
+        origin + first * stride, stride, last - first, duals, coefs[block], states[block],
+    )  # fmt: skip

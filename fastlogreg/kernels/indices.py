@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from fastlogreg.kernels.jit import Array, kernel, parallel_kernel, share, signed
+from fastlogreg.kernels.jit import Array, kernel, share, signed
+from fastlogreg.kernels.parallel import parallel_kernel
 
 _u = np.uintp
 
@@ -26,27 +26,25 @@ def extremes(indptr: Array, indices: Array) -> tuple[int, int, int, int]:
 
 
 @parallel_kernel
-def count_kept(n_blocks: int, X: Any, places: Array, counts: Array) -> None:
+def count_kept(block: int, n_blocks: int, X: Any, places: Array, counts: Array) -> None:
     """counts[i] = the entries of sparse row i whose column has a place."""
-    for block in prange(n_blocks):
-        first, last = share(0, counts.size, signed(block), n_blocks)
-        for i in range(first, last):
-            count = 0
-            for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
-                count += places[X.indices[entry]] >= 0
-            counts[i] = count
+    first, last = share(0, counts.size, block, n_blocks)
+    for i in range(first, last):
+        count = 0
+        for entry in range(_u(X.indptr[i]), _u(X.indptr[i + 1])):
+            count += places[X.indices[entry]] >= 0
+        counts[i] = count
 
 
 @parallel_kernel
 def copy_kept(
-    n_blocks: int, X: Any, places: Array, indptr: Array, data: Array, indices: Array
-) -> None:
+    block: int, n_blocks: int, X: Any, places: Array, indptr: Array, data: Array, indices: Array,
+) -> None:  # fmt: skip
     """Copy those entries, renumbered. Each is written and only then kept: a branch would miss."""
-    for block in prange(n_blocks):
-        first, last = share(0, indptr.size - 1, signed(block), n_blocks)
-        entry, kept, end = _u(X.indptr[first]), _u(indptr[first]), _u(indptr[last])
-        while kept < end:
-            place = places[X.indices[entry]]
-            data[kept], indices[kept] = X.data[entry], place
-            kept += _u(place >= 0)
-            entry += _u(1)
+    first, last = share(0, indptr.size - 1, block, n_blocks)
+    entry, kept, end = _u(X.indptr[first]), _u(indptr[first]), _u(indptr[last])
+    while kept < end:
+        place = places[X.indices[entry]]
+        data[kept], indices[kept] = X.data[entry], place
+        kept += _u(place >= 0)
+        entry += _u(1)

@@ -2,10 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from types import FunctionType
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,20 +10,18 @@ import numpy as np
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from fastlogreg.kernels import threads
 from fastlogreg.kernels.cache import DiskCache
 from fastlogreg.kernels.linking import LinkOnly
 
 Array = NDArray[Any]
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (8, 4, 2, 1)}  # by their bytes
-signed: Any = np.intp  # `prange` counts unsigned, and Numba turns mixed sums into floats
+signed: Any = np.intp  # Numba turns sums of signed and unsigned numbers into floats
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Full fastmath would hide NaN, which is how a pass reveals bad input.
 _MATH: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # Kernels allocate nothing, so they skip reference counts, for which threads would contend.
 _INNER = {**_MATH, "_nrt": False, "no_cpython_wrapper": True, "pipeline_class": LinkOnly}
-_BOTH_TWINS = ContextVar("both_twins", default=False)
 
 
 def inner(function: F) -> F:
@@ -63,67 +58,16 @@ def inline_by_type(stub: F) -> F:
     return by_type(stub, forceinline=True)
 
 
-def _compile(function: Any, parallel: bool) -> Any:
-    name = function.__name__ + ("_parallel" if parallel else "")
-    twin = FunctionType(function.__code__, function.__globals__, name)
-    twin.__qualname__ = name
-    dispatcher = numba.njit(**_MATH, nogil=True, parallel=parallel, _nrt=parallel)(twin)
-    if not numba.config.DISABLE_JIT:
-        dispatcher._cache = DiskCache(name)
-    return dispatcher
-
-
 def kernel(function: F) -> F:
     """Compile a serial function that Python calls."""
-    return cast(F, _compile(function, parallel=False))
+    dispatcher = numba.njit(**_MATH, nogil=True, _nrt=False)(function)
+    dispatcher._cache = DiskCache(function.__name__)
+    return cast(F, dispatcher)
 
 
 def embedded(compiled: F) -> F:
     """A `kernel` as an `inner` function, which another kernel compiles sooner."""
     return cast(F, inner(getattr(compiled, "py_func", compiled)))
-
-
-@contextmanager
-def compiling_twins() -> Iterator[None]:
-    """Compile both twins of each parallel kernel that runs, however small its input."""
-    token = _BOTH_TWINS.set(True)
-    try:
-        yield
-    finally:
-        _BOTH_TWINS.reset(token)
-
-
-def parallel_kernel(function: F) -> F:
-    """Compile a `prange` over as many blocks as its first argument says, a thread a block.
-
-    A serial twin takes the same blocks, and so gives the same bits, when there is one block, when
-    another Python thread is inside the pool, and after a fork.
-    """
-    serial, parallel = _compile(function, parallel=False), _compile(function, parallel=True)
-
-    @functools.wraps(function)
-    def run(n_blocks: int, *arguments: Any) -> None:
-        if _BOTH_TWINS.get():
-            threads.start_pool()
-            for twin in (serial, parallel):
-                twin.compile(tuple(map(numba.typeof, (n_blocks, *arguments))))
-        if n_blocks == 1 or not threads.pool.acquire(blocking=False):
-            serial(n_blocks, *arguments)
-            return
-        try:
-            threads.start_pool()
-            before, wanted = numba.get_num_threads(), min(n_blocks, numba.config.NUMBA_NUM_THREADS)
-            try:
-                if wanted != before:
-                    numba.set_num_threads(wanted)
-                parallel(n_blocks, *arguments)
-            finally:
-                if wanted != before:
-                    numba.set_num_threads(before)
-        finally:
-            threads.pool.release()
-
-    return cast(F, run)
 
 
 def frozen(array: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastlogreg.kernels.elementary import add_multiple, dot
 from fastlogreg.kernels.jit import Array, inner, kernel, signed
-from fastlogreg.kernels.products import combine
+from fastlogreg.kernels.products import gemm_nn
 
 LEAST_PIVOT = 1e-14  # of a unit diagonal: any less is rounding error
 _u = np.uintp
@@ -58,7 +58,7 @@ def cholesky(hessian: Array, order: Array, size: int, factor: Array) -> float:
         for j in range(_u(i)):
             factor[i, j] = -factor[j, i]
         here = signed(factor.ctypes.data)
-        combine(factor[i : i + 1, :i], factor[:i, i:size], factor[i : i + 1, i:size], here, 0)
+        gemm_nn(factor[i : i + 1, :i], factor[:i, i:size], factor[i : i + 1, i:size], here, 0)
         least, root = min(least, row[0]), math.sqrt(max(row[0], LEAST_PIVOT))
         for j in range(_u(row.size)):
             row[j] *= 1 / root
@@ -85,9 +85,10 @@ def _drop(factor: Array, order: Array, size: int, place: int) -> None:
 def pivot(
     hessian: Array, l1: Array, point: Array, slope: Array, order: Array, size: int, factor: Array,
     signs: Array, spare: Array, n_pivots: int,
-) -> bool:  # fmt: skip
-    """The problem of `sweep`, exactly, by an active set. Returns True if it finished.
+) -> float:  # fmt: skip
+    """The problem of `sweep`, exactly, by an active set (Osborne, Presnell and Turlach, 2000).
 
+    Returns the least pivot of the final support, or 0 if it did not finish.
     The Hessian has a unit diagonal. `factor` is the upper Cholesky factor of its part on the
     support, which is order[:size]. Unlike sweeps, this is not slowed by collinear columns.
     """
@@ -120,7 +121,10 @@ def pivot(
             if signs[j] == 0 and excess > worst:
                 added, worst = j, excess
         if added < 0:
-            return True
+            least = 1.0
+            for i in range(size):
+                least = min(least, factor[i, i] ** 2)
+            return least
         for i in range(size):
             move[i] = hessian[added, order[i]]
         _solve_transposed(factor, move)
@@ -129,4 +133,4 @@ def pivot(
         factor[size, size] = math.sqrt(max(hessian[added, added] - dot(move, move), LEAST_PIVOT))
         order[size], signs[added] = added, -1.0 if slope[added] > 0 else 1.0
         size += 1
-    return False
+    return 0.0

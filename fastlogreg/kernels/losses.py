@@ -41,7 +41,7 @@ def residuals(  # type: ignore[empty-body]
 
 
 @inner
-def _exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> None:
+def exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> None:
     """Replace the scores by exp(score + intercept - largest), noting each row's largest."""
     for i in range(_u(size)):
         largest[i] = -np.inf
@@ -135,7 +135,7 @@ class Softmax(NamedTuple):
         own, others, largest, losses = work[_A], work[_B], work[_C], work[_LOSS]
         for i in range(_u(size)):
             losses[i] = scores[_u(labels[i]), i] + intercept[_u(labels[i])]
-        _exponentiate(scores, intercept, size, largest)
+        exponentiate(scores, intercept, size, largest)
         for i in range(_u(size)):
             own[i] = scores[_u(labels[i]), i]
             scores[_u(labels[i]), i] = others[i] = 0.0
@@ -218,6 +218,7 @@ class Quadratic(NamedTuple):
 
 # The score itself; its logistic; that and its complement, as two rows; their product; softmax.
 SCORE, PROBABILITY, BOTH, VARIANCE, SOFTMAX = range(5)
+ORDINAL = 5  # the two binary losses of an ordinal row, which `link` does not predict
 
 
 @inner
@@ -227,7 +228,7 @@ def link(
     """Write a tile's predictions, class by class, into the columns of `out` from `start`."""
     if kind == SOFTMAX:
         totals = work[_A]
-        _exponentiate(scores, intercept, size, work[_B])
+        exponentiate(scores, intercept, size, work[_B])
         for i in range(_u(size)):
             totals[i] = 0.0
         for k in range(intercept.size):

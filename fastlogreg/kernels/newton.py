@@ -13,13 +13,15 @@ from fastlogreg.kernels import lasso
 from fastlogreg.kernels.jit import Array, embedded, inline, inner, kernel, signed
 from fastlogreg.kernels.losses import WEIGHT, WORK_ROWS, residuals
 from fastlogreg.kernels.passes import fill
-from fastlogreg.kernels.products import combine, dots
+from fastlogreg.kernels.products import gemm_nn, gemm_nt
 from fastlogreg.kernels.raw import array_at
 
 # In score: after so short a step only rounding error is left, on a new Hessian and on an old one.
-_SETTLED, _CREPT = 1e-6, 1e-11
+_SETTLED, _SETTLED_IF_STALE = 1e-6, 1e-11
 _FRESH = 0.1  # in score: a Hessian is kept while no step moves a row further,
 _STEP_COST, _OLDEST = 12, 8  # for a step to every so many parameters, up to a limit
+# The duality gap is at most this many times the last step's gain: see `newton`.
+_GAP_OVER_GAIN = 2 * math.exp(_FRESH * _OLDEST)
 _TINY = 1e-250  # a curvature below this may have underflowed
 _SAFE = 0.5  # in score: curvature changes so little over such a step that F must fall
 _WEAK_PIVOT = 1e-9  # below this, rounding may hide a direction
@@ -27,10 +29,11 @@ _FAR = 1e7  # in score: a centre that adds this much leaves an intercept too few
 _SHORTEST, _LONGEST = 1e-3, 8  # of a Newton step
 _TAIL = 1.2  # on a pure exponential, a step gains 1.26 times what it predicts
 _LEFT = 10  # a whole step gains this many times what it leaves, or more
-_A_SWEEP = 0.1  # of a rough gap: what a sweep may still gain, if none is to follow
+_A_SWEEP = 0.1  # of an inexact solve's gap: what a sweep may still gain, if none is to follow
 _PANEL = 3  # rows of a Gram matrix's upper triangle that are formed at a time
 _SWEEPS = 3  # of coordinate descent, which finds most of the support for the active set
 MOST_STEPS = 30  # a problem that needs more is awkward, or separated
+_FAILED = -1, np.inf
 _u = np.uintp
 _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 
@@ -38,8 +41,8 @@ _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
 @inner
 def _add_scores(Z: Array, params: Array, scores: Array) -> None:
     by_column = array_at(signed(params.ctypes.data), (len(Z), len(scores)), params)
-    # As slices, these have the types that `cholesky` passes, so `combine` is compiled once.
-    combine(by_column.T[:, :], Z[:, :], scores[:, :], signed(Z.ctypes.data), 0)
+    # As slices, these have the types that `cholesky` passes, so `gemm_nn` is compiled once.
+    gemm_nn(by_column.T[:, :], Z[:, :], scores[:, :], signed(Z.ctypes.data), 0)
 
 
 @inner
@@ -48,7 +51,7 @@ def _products(left: Array, Z: Array, first: int, out: Array) -> None:
     for row in range(len(left)):
         for j in range(_u(len(Z))):
             out[row, j] = 0.0
-    dots(left, Z[first:], out[: len(left), first : len(Z)], signed(Z.ctypes.data), 0)
+    gemm_nt(left, Z[first:], out[: len(left), first : len(Z)], signed(Z.ctypes.data), 0)
 
 
 @inner
@@ -145,8 +148,9 @@ def _find_step(
         if not least:
             least = lasso.cholesky(hessian, order, used, factor)
         most = 5 * size + 1
-        if not _pivot(hessian, strength, target, slope, order, used, factor, signs, step, most):
-            least = 0.0
+        least = min(
+            least, _pivot(hessian, strength, target, slope, order, used, factor, signs, step, most)
+        )
     gain = 0.0
     for j in range(size):
         step[j] = target[j] * scale[j] - params[j]
@@ -156,7 +160,7 @@ def _find_step(
 
 
 @inner
-def _sound(centre: Array, params: Array, n_scores: int, least: float) -> bool:
+def _well_conditioned(centre: Array, params: Array, n_scores: int, least: float) -> bool:
     far = 0.0
     for j in range(centre.size * n_scores):
         far += abs(params[j] * centre[j // n_scores])
@@ -177,14 +181,16 @@ def _end(array: Array) -> int:
 @kernel
 def newton(
     X: Array, centre: Array, loss: Any, n_scores: int, coupled: bool, labels: Array, weights: Array,
-    offset: Array, ridge: Array, l1: Array, rough: float, params: Array, history: Array,
+    offset: Array, ridge: Array, l1: Array, inexact: float, params: Array, history: Array,
     room: Array,
-) -> int:  # fmt: skip
-    """Minimise in place, noting F in `history`. Returns the iterations, or -1 if in any doubt.
+) -> tuple[int, float]:  # fmt: skip
+    """Minimise in place, noting F in `history`. Returns the iterations and a bound on the gap.
 
-    It stops once what is left is about `rough` of F, or else at a step that moves no row's score.
-    The second proves that the optimum exists, and has been reached. `room` then starts with the
-    residuals, from before that step.
+    It stops at a Newton step that moves no row's score, on every row and column. The probabilities
+    at the end of that step are a feasible dual point, as in `solvers.certificate`, and their
+    duality gap is at most the step's gain times twice the drift of a stale Hessian. That also
+    proves that the optimum exists. If `inexact` is set, it may stop with no bound once about that
+    share of F is left. The iterations are -1 if the problem needs the general solver.
     """
     (n_rows, n_columns), size = X.shape, params.size
     by_row = array_at(signed(room.ctypes.data), (3, n_scores, n_rows), room)
@@ -220,15 +226,15 @@ def newton(
         if not age:
             _form_hessian(Z, by_row[0], work[WEIGHT], coupled, work[-1], scaled, gram, squares[0])
             _to_unit_diagonal(squares[0], ridge, l1, vectors[2])
-        enough = _A_SWEEP * rough * value
+        enough = _A_SWEEP * inexact * value
         gain, least = _find_step(l1, params, vectors, squares, order, least * (age > 0), enough)
         if not abs(gain) + value < np.inf:
-            return -1
+            return _FAILED
         for k in range(n_scores):
             fill(by_row[1, k], offset[:0], 0, n_rows, 0.0)
         _add_scores(Z, step, by_row[1])
         moving = unsettled = stale = unsafe = False
-        settled = _CREPT if age else _SETTLED
+        settled = _SETTLED_IF_STALE if age else _SETTLED
         for k in range(n_scores):
             for i in range(_u(n_rows)):
                 move = abs(by_row[1, k, i]) if work[WEIGHT, i] > 0 else 0.0
@@ -239,7 +245,9 @@ def newton(
             for j in range(params.size):
                 params[j] += step[j] if last else 0.0
             history[iteration + 1] = value - max(gain, 0.0)
-            return iteration + last if _sound(centre, params, n_scores, least) else -1
+            if not _well_conditioned(centre, params, n_scores, least):
+                return _FAILED
+            return iteration + last, _GAP_OVER_GAIN * abs(gain)
         # On a loss's exponential tail a step gains more than it predicts: try a longer one.
         length, best, lowest = 1.0, 0.0, value
         while length > _SHORTEST:
@@ -253,7 +261,7 @@ def newton(
             else:
                 length = best if best else length / 2
         if length <= _SHORTEST:
-            return -1
+            return _FAILED
         kept = not stale and age < oldest
         value, age = trial, age + 1 if kept else 0
         for j in range(params.size):
@@ -261,7 +269,9 @@ def newton(
         for k in range(n_scores):
             for i in range(_u(n_rows)):
                 by_row[2, k, i] += length * by_row[1, k, i]
-        if length == 1 and 0 < gain < _LEFT * rough * value:
+        if length == 1 and 0 < gain < _LEFT * inexact * value:
             history[iteration + 1] = value
-            return iteration + 1 if _sound(centre, params, n_scores, least) else -1
-    return -1
+            if not _well_conditioned(centre, params, n_scores, least):
+                return _FAILED
+            return iteration + 1, np.inf
+    return _FAILED

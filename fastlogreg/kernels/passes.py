@@ -7,11 +7,11 @@ many. Every output has a slot for each block, which the caller sums.
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from fastlogreg.kernels.elementary import logistic, row_sum
-from fastlogreg.kernels.jit import Array, inner, kernel, parallel_kernel, share, signed
+from fastlogreg.kernels.jit import Array, inner, kernel, share, signed
 from fastlogreg.kernels.losses import WEIGHT, WORK_ROWS, Binary, link, residuals
+from fastlogreg.kernels.parallel import parallel_kernel
 from fastlogreg.kernels.raw import array_at
 from fastlogreg.kernels.storage import (
     add_distances,
@@ -23,7 +23,6 @@ from fastlogreg.kernels.storage import (
 
 GUARD = 16  # values around a block's sums: threads that share a cache line take turns at it
 _STRIPES = 20  # a block: enough to share any fold evenly
-PARTS = 16
 _u = np.uintp
 
 
@@ -69,28 +68,24 @@ def _evaluate_rows(
 
 @parallel_kernel
 def evaluate(
-    n_blocks: int, X: Any, loss: Any, labels: Array, weights: Array, offset: Array, skip: bool,
-    start: int, stop: int, low: int, high: int, coef: Array, intercept: Array,
-    scratch: Array, sums: Array,
+    block: int, n_blocks: int, X: Any, loss: Any, labels: Array, weights: Array, offset: Array,
+    skip: bool, start: int, stop: int, coef: Array, intercept: Array, scratch: Array, sums: Array,
 ) -> None:  # fmt: skip
     """Loss and gradient in one read; sums[block] is GUARD unused values, the loss, the slopes of
     the intercepts and of the coefficients, and GUARD more.
 
-    It reads parts `low` to `high` of PARTS, each of which is spread all through the rows.
     With `skip`, tiles that have no weight are not read, and so not checked for NaN. Blocks then
     take turns at stripes of rows, as a fold's weight may all lie in one part.
     """
-    n_stripes = n_blocks * (_STRIPES if skip or high - low < PARTS else 1)
-    for block in prange(n_blocks):
-        own = sums[block, GUARD:]
-        gradient = array_at(signed(own[1 + intercept.size :].ctypes.data), coef.shape, sums)
-        for stripe in range(signed(block), n_stripes, n_blocks):
-            first, last = share(start, stop, stripe, n_stripes)
-            first, last = share(first, last, low, PARTS)[0], share(first, last, high, PARTS)[0]
-            own[0] += _evaluate_rows(
-                X, loss, labels, weights, offset, skip, first, last, coef, intercept,
-                scratch[block], gradient, own[1:],
-            )  # fmt: skip
+    n_stripes = n_blocks * (_STRIPES if skip else 1)
+    own = sums[block, GUARD:]
+    gradient = array_at(signed(own[1 + intercept.size :].ctypes.data), coef.shape, sums)
+    for stripe in range(block, n_stripes, n_blocks):
+        first, last = share(start, stop, stripe, n_stripes)
+        own[0] += _evaluate_rows(
+            X, loss, labels, weights, offset, skip, first, last, coef, intercept,
+            scratch[block], gradient, own[1:],
+        )  # fmt: skip
 
 
 @inner
@@ -110,37 +105,37 @@ def _predict_rows(
 
 @parallel_kernel
 def predict(
-    n_blocks: int, X: Any, kind: int, offset: Array, start: int, stop: int,
-    coef: Array, intercept: Array, scratch: Array, out: Array, origin: int,
+    block: int, n_blocks: int, X: Any, kind: int, offset: Array, start: int, stop: int, coef: Array,
+    intercept: Array, scratch: Array, out: Array, origin: int,
 ) -> None:  # fmt: skip
     """Predictions for row i in out[:, i - origin]. scratch[block, 0, 0] is finite if X was."""
-    for block in prange(n_blocks):
-        first, last = share(start, stop, signed(block), n_blocks)
-        _predict_rows(X, kind, offset, first, last, coef, intercept, scratch[block], out, origin)
+    first, last = share(start, stop, block, n_blocks)
+    _predict_rows(X, kind, offset, first, last, coef, intercept, scratch[block], out, origin)
 
 
 @parallel_kernel
 def moments(
-    n_blocks: int, X: Any, n_rows: int, weights: Array, centre: Array, scratch: Array, into: Array
-) -> None:
+    block: int, n_blocks: int, X: Any, n_rows: int, weights: Array, centre: Array, scratch: Array,
+    into: Array,
+) -> None:  # fmt: skip
     """Column moments, as `storage.add_moments` describes them, in into[block]."""
     tile = scratch.shape[1]
-    for block in prange(n_blocks):
-        first, last = share(0, n_rows, signed(block), n_blocks)
-        for start in range(first, last, tile):
-            stop = min(start + tile, last)
-            fill(scratch[block], weights, start, stop, 1.0)
-            add_moments(X, start, stop, scratch[block], centre, into[block])
+    first, last = share(0, n_rows, block, n_blocks)
+    for start in range(first, last, tile):
+        stop = min(start + tile, last)
+        fill(scratch[block], weights, start, stop, 1.0)
+        add_moments(X, start, stop, scratch[block], centre, into[block])
 
 
 @parallel_kernel
-def distances(n_blocks: int, X: Any, tile: int, centre: Array, scale: Array, into: Array) -> None:
+def distances(
+    block: int, n_blocks: int, X: Any, tile: int, centre: Array, scale: Array, into: Array,
+) -> None:  # fmt: skip
     """Add each row's scaled squared distance from `centre` to `into`."""
-    for block in prange(n_blocks):
-        first, last = share(0, into.size, signed(block), n_blocks)
-        for start in range(first, last, tile):
-            stop = min(start + tile, last)
-            add_distances(X, start, stop, centre, scale, into[start:stop])
+    first, last = share(0, into.size, block, n_blocks)
+    for start in range(first, last, tile):
+        stop = min(start + tile, last)
+        add_distances(X, start, stop, centre, scale, into[start:stop])
 
 
 @inner
@@ -177,8 +172,9 @@ def _descend_classes(
 
 @parallel_kernel
 def descend(
-    n_blocks: int, X: Any, labels: Array, weights: Array, bounds: Array, rate: float, ridge: Array,
-    fit_intercept: bool, by_feature: bool, state: Array, scratch: Array, record: Array,
+    block: int, n_blocks: int, X: Any, labels: Array, weights: Array, bounds: Array, rate: float,
+    ridge: Array, fit_intercept: bool, by_feature: bool, state: Array, scratch: Array,
+    record: Array,
 ) -> None:  # fmt: skip
     """Train one classifier a class by gradient descent, with the `prange` over classes.
 
@@ -187,12 +183,11 @@ def descend(
     state[block, 1] is room for the gradient. It takes as many steps as record[block] has rows, and
     notes there F and the squared gradient before each.
     """
-    for block in prange(n_blocks):
-        first, last = bounds[block], bounds[signed(block) + 1]
-        _descend_classes(
-            X, labels, weights, first, last - first, rate, ridge, fit_intercept, by_feature,
-            state[block], scratch[block], record[block],
-        )  # fmt: skip
+    first, last = bounds[block], bounds[block + 1]
+    _descend_classes(
+        X, labels, weights, first, last - first, rate, ridge, fit_intercept, by_feature,
+        state[block], scratch[block], record[block],
+    )  # fmt: skip
 
 
 @kernel

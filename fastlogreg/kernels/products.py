@@ -1,13 +1,14 @@
 """The two matrix products from which every dense pass is made.
 
-Both add to `c`, and read `b` as *lines*: runs that are contiguous in memory, which are the rows of
+They are named as in BLAS, for whether a and b are transposed. Both add to `c`,
+ and read `b` as *lines*: runs that are contiguous in memory, which are the rows of
 a C-ordered array, or the columns of a Fortran-ordered array or a DataFrame.
 
-    dots:     c[k, line]    += sum over elements of a[k, element] * b[line, element]
-    combine:  c[k, element] += sum over lines of    a[k, line]    * b[line, element]
+    gemm_nt:  c[k, line]    += sum over elements of a[k, element] * b[line, element]
+    gemm_nn:  c[k, element] += sum over lines of    a[k, line]    * b[line, element]
 
 `b` may be float32; all arithmetic is float64. The last axis of `c` is contiguous, as is that of `a`
-in `dots`. The innermost blocks are Numba intrinsics on explicit vectors, because the
+in `gemm_nt`. The innermost blocks are Numba intrinsics on explicit vectors, because the
 auto-vectoriser will not keep a block of sums in registers and leaves the ragged ends scalar.
 """
 
@@ -161,7 +162,7 @@ class _Block:
         return fold(first, second, [0, 1, 4, 5], [2, 3, 6, 7])
 
 
-def _emit_dots(block: _Block, rows: int) -> None:
+def _emit_gemm_nt(block: _Block, rows: int) -> None:
     """`rows` rows of a against four lines of b. Past the last line, that line stands in."""
     build, length, n_lines = block.builder, block.width(0), block.width(2)
     ks = [block.plus(block.k, row) for row in range(rows)]
@@ -199,7 +200,7 @@ def _emit_dots(block: _Block, rows: int) -> None:
                     block.add_to(block.pointer(2, k, block.first), total, mask)
 
 
-def _emit_combine(block: _Block, rows: int, vectors: int, ragged: bool) -> None:
+def _emit_gemm_nn(block: _Block, rows: int, vectors: int, ragged: bool) -> None:
     """`rows` rows of c, `vectors` vectors wide."""
     build = block.builder
     ks = [block.plus(block.k, row) for row in range(rows)]
@@ -241,32 +242,32 @@ def _blocks(emit: Callable[..., None], heights: tuple[int, ...], *shape: int) ->
 # AVX-512 has twice as many.
 TALLEST = 6 if LANES == 8 else 3
 _HEIGHTS = tuple(height for height in (6, 3, 2) if height <= TALLEST)
-_dots = _blocks(_emit_dots, (*_HEIGHTS, 1))
-_combine = _blocks(_emit_combine, _HEIGHTS, 4, False)
-_combine_end = _blocks(_emit_combine, _HEIGHTS, 2, True)
-_combine_one = _blocks(_emit_combine, (1,), 8, False)
-_combine_one_end = _blocks(_emit_combine, (1,), 4, True)
+_gemm_nt = _blocks(_emit_gemm_nt, (*_HEIGHTS, 1))
+_gemm_nn = _blocks(_emit_gemm_nn, _HEIGHTS, 4, False)
+_gemm_nn_end = _blocks(_emit_gemm_nn, _HEIGHTS, 2, True)
+_gemm_nn_one = _blocks(_emit_gemm_nn, (1,), 8, False)
+_gemm_nn_one_end = _blocks(_emit_gemm_nn, (1,), 4, True)
 
 
 @inner
-def dots(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
+def gemm_nt(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b.T"""
     for line in range(0, c.shape[1], 4):
-        cursor = _dots(a, b, c, 0, line, cursor, pace)
+        cursor = _gemm_nt(a, b, c, 0, line, cursor, pace)
 
 
 @inner
-def combine(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
+def gemm_nn(a: Array, b: Any, c: Array, cursor: int, pace: int) -> None:
     """c += a @ b"""
     n_rows, length = c.shape
     whole = length - length % (4 * LANES)
     for element in range(0, whole if n_rows > 1 else 0, 4 * LANES):
-        cursor = _combine(a, b, c, 0, element, cursor, pace)
+        cursor = _gemm_nn(a, b, c, 0, element, cursor, pace)
     for element in range(whole, length if n_rows > 1 else 0, 2 * LANES):
-        cursor = _combine_end(a, b, c, 0, element, cursor, pace)
+        cursor = _gemm_nn_end(a, b, c, 0, element, cursor, pace)
     if n_rows % 3 == 1:  # blocks of 6, 3 and 2 then leave one row, which takes wider ones
         whole = length - length % (8 * LANES)
         for element in range(0, whole, 8 * LANES):
-            cursor = _combine_one(a, b, c, n_rows - 1, element, cursor, pace)
+            cursor = _gemm_nn_one(a, b, c, n_rows - 1, element, cursor, pace)
         for element in range(whole, length, 4 * LANES):
-            cursor = _combine_one_end(a, b, c, n_rows - 1, element, cursor, pace)
+            cursor = _gemm_nn_one_end(a, b, c, n_rows - 1, element, cursor, pace)

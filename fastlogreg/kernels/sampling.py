@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from fastlogreg.kernels.jit import Array, inline, kernel, parallel_kernel, share, signed
+from fastlogreg.kernels.jit import Array, inline, kernel, share
+from fastlogreg.kernels.parallel import parallel_kernel
 from fastlogreg.kernels.storage import Columns, deviations, load
 
 _RUN = 4  # rows drawn at even spaces, before a new random start
@@ -60,32 +60,30 @@ def pick_rows(
 
 @parallel_kernel
 def take_rows(
-    n_blocks: int, X: Any, rows: Array, columns: Array, places: Array, out: Array
-) -> None:
+    block: int, n_blocks: int, X: Any, rows: Array, columns: Array, places: Array, out: Array,
+) -> None:  # fmt: skip
     """out = X[rows][:, columns], densely."""
-    for block in prange(n_blocks):
-        first, last = share(0, rows.size, signed(block), n_blocks)
-        for start in range(first, last, 128):
-            stop = min(start + 128, last)
-            load(X, rows[start:stop], columns, places, out[start:stop])
+    first, last = share(0, rows.size, block, n_blocks)
+    for start in range(first, last, 128):
+        stop = min(start + 128, last)
+        load(X, rows[start:stop], columns, places, out[start:stop])
 
 
 @parallel_kernel
 def compress(
-    n_blocks: int, X: Any, columns: Array, zeros: Array, counts: Array, indices: Array, data: Array,
-    sizes: Array,
+    block: int, n_blocks: int, X: Any, columns: Array, zeros: Array, counts: Array, indices: Array,
+    data: Array, sizes: Array,
 ) -> None:  # fmt: skip
     """List dense X's values that are not 0, and count each row's.
 
     A block fills sizes[block] of indices[block] and data[block]; that is -1 if they are too short.
     """
-    for block in prange(n_blocks):
-        first, last = share(0, counts.size, signed(block), n_blocks)
-        frame, size = Columns(columns, columns, zeros, columns[:0]), 0
-        for i in range(first, last):
-            if size + columns.size > data.shape[1]:
-                size = -1
-                break
-            counts[i] = deviations(X, i, frame, zeros, indices[block][size:], data[block][size:])
-            size += counts[i]
-        sizes[block] = size
+    first, last = share(0, counts.size, block, n_blocks)
+    frame, size = Columns(columns, columns, zeros, columns[:0]), 0
+    for i in range(first, last):
+        if size + columns.size > data.shape[1]:
+            size = -1
+            break
+        counts[i] = deviations(X, i, frame, zeros, indices[block][size:], data[block][size:])
+        size += counts[i]
+    sizes[block] = size

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlogreg.kernels.elementary import add_multiple, dot
 from fastlogreg.kernels.jit import Array, by_type, inline, inline_by_type, signed, summing
-from fastlogreg.kernels.products import TALLEST, Lines, combine, dots
+from fastlogreg.kernels.products import TALLEST, Lines, gemm_nn, gemm_nt
 from fastlogreg.kernels.raw import array_at, prefetch
 
 _LEAD = 256  # sparse entries are fetched this many ahead
@@ -109,11 +109,11 @@ def _listed(count: Any, place: Any, value: float, at: Array, values: Array) -> A
 
 @inline
 def _tallied(
-    total: float, squares: float, reach: float, deviation: float, weight: float
+    total: float, squares: float, max_abs: float, deviation: float, weight: float
 ) -> tuple[float, float, float]:
     size = abs(deviation) if weight > 0 else 0.0
-    reach = size if size > reach else reach
-    return total + weight * deviation, squares + weight * deviation * deviation, reach
+    max_abs = size if size > max_abs else max_abs
+    return total + weight * deviation, squares + weight * deviation * deviation, max_abs
 
 
 @inline
@@ -148,11 +148,11 @@ class RowMajor(NamedTuple):
 
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
         cursor, pace = upcoming(X, start, stop, 0), _pace(X.values, len(scores))
-        dots(coef, X.values[start:stop], scores[:, : stop - start], cursor, pace)
+        gemm_nt(coef, X.values[start:stop], scores[:, : stop - start], cursor, pace)
 
     def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
         cursor, pace = upcoming(X, start, stop, 3), _pace(X.values, len(scores))
-        combine(scores[:, : stop - start], X.values[start:stop], into, cursor, pace)
+        gemm_nn(scores[:, : stop - start], X.values[start:stop], into, cursor, pace)
 
     def upcoming(X, start: int, stop: int, fifths: int) -> int:
         row = stop + (stop - start) * fifths // 5
@@ -241,11 +241,11 @@ class ColumnMajor(NamedTuple):
 
     def add_scores(X, start: int, stop: int, coef: Array, scores: Array, spare: Array) -> None:
         ahead = (stop - start) // 2 * X.like.itemsize
-        combine(coef, Lines(X.addresses, start, X.like), scores[:, : stop - start], ahead, 0)
+        gemm_nn(coef, Lines(X.addresses, start, X.like), scores[:, : stop - start], ahead, 0)
 
     def add_gradient(X, start: int, stop: int, scores: Array, into: Array, spare: Array) -> None:
         ahead = (stop - start) * X.like.itemsize
-        dots(scores[:, : stop - start], Lines(X.addresses, start, X.like), into, ahead, 0)
+        gemm_nt(scores[:, : stop - start], Lines(X.addresses, start, X.like), into, ahead, 0)
 
     def load(X, rows: Array, columns: Array, places: Array, out: Array) -> None:
         for j in range(columns.size):

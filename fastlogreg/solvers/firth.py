@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.solvers.result import Result
+from fastlogreg.solvers.result import Result, Stop
 
 _LONGEST_STEP = 3.0  # the penalty is not convex, and longer steps can leave the nearest valley
 _MAX_TRIES = 30  # each shortens the step to a third
@@ -69,7 +69,7 @@ def minimise(
             learned[:] = 0.0
             step = _newton(point.information, point.gradient, free)
         if step is None or not np.isfinite(point.value):
-            return Result(point.params, history, False), point
+            return Result(point.params, history, Stop.ROUNDING), point
         predicted = float(-point.gradient @ step) / 2
         if predicted <= gap or stalled <= predicted <= point.noise or len(history) > max_iter:
             break
@@ -83,4 +83,6 @@ def minimise(
             learned += np.outer(missed, missed) / (missed @ moved)
         point = lower
         history.append(point.value)
-    return Result(point.params, history, predicted <= max(gap, point.noise), predicted), point
+    short = Stop.MAX_ITER if len(history) > max_iter else Stop.ROUNDING
+    stop = Stop.CONVERGED if predicted <= max(gap, point.noise) else short
+    return Result(point.params, history, stop), point

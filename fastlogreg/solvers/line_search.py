@@ -1,4 +1,8 @@
-"""How far to go along a direction. The first try is nearly always taken."""
+"""The one line search: the strong Wolfe conditions, by bracketing and interpolation.
+
+Nocedal and Wright, "Numerical Optimization" (2006), section 3.5. Where rounding hides the change in
+F, the slope alone decides, as in Hager and Zhang (2005). The first try is nearly always taken.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,9 +13,8 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 
 _ARMIJO = 1e-4  # of the decrease that the slope promises, the part that must be delivered
-_FLAT = 0.7  # a shortened step should leave no more than this much of the slope
-_MAX_TRIES = 40
-_MAX_REFINEMENTS = 20  # tries to flatten the slope, once some decrease is in hand
+_CURVATURE = 0.7  # a shortened step should leave no more than this much of the slope
+_MAX_TRIES = 40  # of which half may go on flattening the slope, once some decrease is in hand
 
 
 class Step(NamedTuple):
@@ -20,8 +23,8 @@ class Step(NamedTuple):
     direction: Array
     slope: float
     predicted: float
-    orthant: bool = False  # whether it was cut short at zeros, so that any decrease will do
-    stretch_above: float = np.inf  # go further while this much of the slope remains
+    newton: bool = False  # whether the model has the true curvature, and so should leave no slope
+    projected: bool = False  # whether it was cut short at zeros, so that any decrease will do
 
 
 class _Trial(NamedTuple):
@@ -31,18 +34,16 @@ class _Trial(NamedTuple):
 
 
 def _trial(objective: Objective, start: Point, step: Step, length: float, point: Point) -> _Trial:
-    if not objective.has_l1:
-        return _Trial(length, point, float(point.gradient @ step.direction))
-    stopped = point.params == 0
-    moving = np.where(stopped, 0.0, step.direction) if length > 1 else step.direction
-    side = np.sign(np.where(stopped, start.params, point.params))
-    return _Trial(length, point, float((point.gradient + objective.l1 * side) @ moving))
+    # Parameters that a longer step has left at a kink are not moving.
+    moving = np.where(point.params == 0, 0.0, step.direction) if length > 1 else step.direction
+    slope = objective.flat_penalty.slope(start.params, point.params, point.gradient, moving)
+    return _Trial(length, point, slope)
 
 
 def _try(objective: Objective, start: Point, step: Step, length: float) -> _Trial:
     params = start.params + length * step.direction
-    if objective.has_l1 and length > 1:
-        params[(params * (start.params + step.direction) <= 0) & (objective.l1 > 0)] = 0.0
+    if length > 1:
+        params = objective.flat_penalty.stop_at_kinks(start.params + step.direction, params)
     return _trial(objective, start, step, length, objective.evaluate(params))
 
 
@@ -74,7 +75,7 @@ def line_search(
     trial = _trial(objective, start, step, 1.0, whole)
     if trial.point.value - start.value <= _ARMIJO * step.slope:
         # On a loss's exponential tail, each Newton step gains only a factor of e.
-        while trial.slope < step.stretch_above * step.slope and trial.length < 1e12:
+        while trial.slope < (0.3 if step.newton else 0.8) * step.slope and trial.length < 1e12:
             further = _try(objective, start, step, 2.5 * trial.length)
             if not further.point.value < trial.point.value:
                 break
@@ -85,8 +86,8 @@ def line_search(
     for _ in range(_MAX_TRIES):
         change = trial.point.value - start.value
         lower = change <= _ARMIJO * trial.length * step.slope
-        flat = abs(trial.slope) <= -_FLAT * step.slope
-        if (lower and step.orthant) or (flat and change <= noise):
+        flat = abs(trial.slope) <= -_CURVATURE * step.slope
+        if (lower and step.projected) or (flat and change <= noise):
             return trial.point
         if lower and trial.point.value < best.value:
             best = trial.point
@@ -98,7 +99,7 @@ def line_search(
             high = trial
         # Stopping short of a steep rise would leave the next Hessian blind to it.
         refinements += best is not start
-        if refinements > _MAX_REFINEMENTS or high.length - low.length < 1e-14 * high.length:
+        if refinements > _MAX_TRIES / 2 or high.length - low.length < 1e-14 * high.length:
             break
         widths.append(high.length - low.length)
         length = _between(low, high, noise, trial is high)

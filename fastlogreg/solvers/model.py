@@ -1,170 +1,197 @@
-"""The curvature that a fit has bought so far, and the directions that it gives."""
+"""The local model of F from which a fit takes its steps: the best that a budget can buy.
 
-from collections.abc import Callable
+In order of cost, the preconditioner is a diagonal with a few leading directions, a Hessian block
+for each softmax class, or the whole Hessian: from a sample, from thinned rows, or exact.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.curvature import Curvature, Factored, plan
+from fastlogreg.solvers import costs, screening
+from fastlogreg.solvers.conjugate_gradients import System
+from fastlogreg.solvers.factored import Factored
+from fastlogreg.solvers.hessian import Hessian, Plan, plan
 from fastlogreg.solvers.lbfgs import QuasiNewton
+from fastlogreg.solvers.low_rank import LowRank
+from fastlogreg.solvers.orthant import OrthantWise
 from fastlogreg.solvers.pairs import Pairs
 from fastlogreg.solvers.proximal import ProximalNewton
-from fastlogreg.solvers.screening import pressure, strongest
-from fastlogreg.solvers.spectral import Spectral
-from fastlogreg.sources import MemorySource, Source
+from fastlogreg.sources import Source
 
-_AMPLE = 100  # rows a column: such a sample's Hessian cuts the gap fiftyfold a step
-_CLOSE = 500  # and with this many tame rows, it is within a tenth of the exact one
-_FAR_MORE = 3  # times the sample's rows, for which it pays to read all the others
-_MOVED = 1.0  # in score: curvature is then more out of date than it is short of rows
-_MOST_RENEWALS = 3  # after which the sample itself is at fault
-_NARROW = 150  # up to this many columns, an L1 model simply takes them all
-_MOST = 0.5  # and so it does if it needs this share of them: it would soon outgrow fewer
-_SKETCH_SHARE = 0.2  # of an allowance: beyond the first few, further directions gain little
-_SKETCH_STEPS, _FADED = 10, 0.6  # after so many, a sketch is renewed if the loss is down to this
-_PAIRS_BESIDE_A_HESSIAN = 6  # more correct it no better
-_TINY = 1e-130  # the curvature of a column this small underflows; only a penalty makes that moot
-_TOGETHER = 0.6  # no row is at the far end of every column: their joint reach is about this
+_AMPLE_ROWS_PER_COLUMN = 100  # such a sample's Hessian cuts the gap fiftyfold a step
+_STALE_LOSS = 0.003  # a loss that has moved by this share has moved the scores by about 0.1
+_MIN_COLUMN_SIZE = 1e-130  # the curvature of a smaller column underflows
 
 
-def model_columns(objective: Objective, point: Point) -> Array:
+def factor(
+    objective: Objective, point: Point, hessian: Hessian, whiten: bool
+) -> Factored | ProximalNewton:
+    """A Hessian as a preconditioner. Under L1, where whitening is dear, it is only on request."""
+    if objective.penalty.smooth:
+        return Factored(objective, point, hessian)
+    return ProximalNewton(objective, point, hessian, whiten)
+
+
+def newton_system(
+    objective: Objective, point: Point, hessian: Hessian, factored: Factored | ProximalNewton,
+    rows: Source, free: Array | None = None,
+) -> System:  # fmt: skip
+    """The Newton equation on `rows`, for the parameters of the Hessian's columns that are marked
+    `free`, or else active.
+    """
+    covered = np.zeros(objective.size, bool)
+    covered[objective.positions(hessian.plan.columns)] = True
+    if free is None:
+        free = objective.flat_penalty.active(point.params, point.gradient)
+    solve = factored.among(free & covered)
+    whole = hessian.plan.coupled or not objective.loss.couples_classes
+    return System(rows, free & covered, solve, whole)
+
+
+def _columns(objective: Objective, point: Point) -> Array:
     """The columns that a Hessian must cover: under L1, those in use and those next in line."""
-    if not objective.has_l1 or objective.source.n_features <= _NARROW:
-        return np.arange(objective.source.n_features)
-    pressures = pressure(objective, point)
-    used, wanting = int(np.isinf(pressures).sum()), int((pressures > 1).sum())
-    count = wanting + wanting // 8 + 10
-    # Dense columns are correlated, so most that want to enter will not once a few have.
-    if not objective.source.sparse:
-        count = min(count, 2 * used + 60)
-        count = pressures.size if count > _MOST * pressures.size else count
-    return strongest(pressures, count)
+    width = objective.source.n_features
+    if not objective.penalty.smooth:
+        ratios = screening.kkt_ratios(objective, point.params, point.gradient)
+        wanted = screening.counts(ratios)[1]
+        count = min(wanted + wanted // 8 + 10, screening.set_size(objective, ratios))
+        if 2 * max(count, screening.FIRST_COLUMNS) < width:  # or it would soon outgrow them
+            return screening.greatest(ratios, count)
+    return np.arange(width)
 
 
-def _curvature(
-    objective: Objective, point: Point, source: Source, allowance: float, first: bool
-) -> Curvature | None:
-    memory = objective.memory
-    if first and (known := memory.curvature):
-        complete = known.plan.columns.size == objective.source.n_features
-        if complete and (known.plan.coupled or not objective.has_l1):
-            return known
-    columns = model_columns(objective, point)
-    # At a sample's start, curvature is soon more out of date than it is short of rows.
-    early = first and isinstance(source, MemorySource) and objective.survey.sample is not None
-    chosen = plan(objective, source, columns, allowance, enough=_AMPLE if early else np.inf)
-    if chosen is None and objective.loss.couples_classes and not objective.has_l1:
-        chosen = plan(objective, source, columns, allowance, coupled=False)
-    memory.curvature = None  # free the old before forming the new
-    if chosen is not None:
-        if source is objective.source:  # any row may then hold curvature, and lose it as it moves
-            objective.survey.read_all()
-        memory.curvature = Curvature(
-            chosen, point.params, point.loss, chosen.grams(objective, point.params)
-        )
-    return memory.curvature
-
-
-def _refuse_tiny(columns: Array) -> None:
-    if columns.size:
+def _refuse_tiny(objective: Objective, max_abs: Array) -> None:
+    if ((max_abs > 0) & (max_abs < _MIN_COLUMN_SIZE) & objective.penalty.free).any():
         raise ValueError(
-            f"X has an unpenalised column whose values are too small to square (below {_TINY:g}). "
-            "Rescale that column."
+            "X has an unpenalised column whose values are too small to square (below "
+            f"{_MIN_COLUMN_SIZE:g}). Rescale that column."
         )
 
 
-def _ample(sample: Source) -> bool:
-    return sample.n_rows >= _AMPLE * (sample.n_features + 1)
-
-
-def _rows(objective: Objective, point: Point, allowance: float, before: "Model | None") -> Source:
-    """The rows to form curvature from: the sample, for as long as that serves."""
-    sample, source = objective.survey.sample, objective.source
-    if sample is None or (before and not before.renewable(point)):
-        return source
-    if not _ample(sample) and objective.survey.rarity:  # it is too thin for the rare columns
-        whole = plan(objective, source, model_columns(objective, point), allowance)
-        if whole and whole.n_rows > _FAR_MORE * sample.n_rows:
-            return source
-    return sample
+def _is_ample(sample: Source) -> bool:
+    return sample.n_rows >= _AMPLE_ROWS_PER_COLUMN * (sample.n_features + 1)
 
 
 class Model:
-    """The best curvature within `allowance`."""
+    """The best preconditioner within `budget`, and the method that steps with it."""
 
     def __init__(
-        self, objective: Objective, point: Point, allowance: float, before: "Model | None" = None
-    ) -> None:
-        self.allowance, self.steps, self.spent = allowance, 0, 0.0
-        source = _rows(objective, point, allowance, before)
-        self.n_sampled: int = (source is not objective.source) * (
-            1 + (before.n_sampled if before else 0)
-        )
-        pairs = None
-        if before:
-            if isinstance(before.stepper, QuasiNewton) and not before.whole:
-                pairs = before.stepper.pairs
-            del before.stepper, before.forgone  # free them first
-        curvature = _curvature(objective, point, source, allowance, first=not before)
-        self.exact = curvature is not None and curvature.plan.exact
-        self.sketched = curvature is None
-        self.forgone: Callable[[Array], float] = lambda gradient: 0.0
-        self.stepper: QuasiNewton | ProximalNewton
-        if curvature is None:
-            budget = max(_SKETCH_SHARE * allowance, min(allowance, 2 * objective.pass_cost + 2e7))
-            spectral = Spectral(objective, point, source.local(), budget)
-            self.stepper = QuasiNewton(objective, spectral, pairs)
-            self.cost, self.params, reach = spectral.cost, point.params, spectral.reach
+        self, objective: Objective, point: Point, budget: float, hessians: bool,
+        previous: "Model | None" = None, damping: float = 0.0,
+    ) -> None:  # fmt: skip
+        self.objective, self.budget, self._hessians = objective, budget, hessians
+        self.params, self.loss, self.n_steps, self.spent = point.params, point.loss, 0, 0.0
+        self.number: int = 1 + (previous.number if previous else 0)
+        self.damping = damping
+        self.rows = self._choose_rows(point, previous)
+        pairs = previous.release() if previous else None
+        self.hessian = self._hessian(point)
+        self.preconditioner: Factored | LowRank | ProximalNewton
+        self.whole = self.exact = False  # whether it is the Hessian itself; and of all the rows
+        if self.hessian is None:
+            self.preconditioner = LowRank(objective, point, self.rows.local(), budget, damping)
+            _refuse_tiny(objective, self.preconditioner.max_abs)
+            self.cost, curvature = self.preconditioner.cost, "a low-rank preconditioner"
         else:
-            if objective.has_l1:
-                self.stepper = ProximalNewton(objective, point, curvature)
-            else:
-                factored = Factored(objective, point, curvature)
-                self.forgone = factored.forgone
-                if factored.whole:
-                    pairs = Pairs(objective.size, _PAIRS_BESIDE_A_HESSIAN)
-                self.stepper = QuasiNewton(objective, factored, pairs)
-            self.cost, self.params = curvature.plan.cost, curvature.params
-            reach = objective.survey.moments.reach
-        if reach.min(initial=1.0) < _TINY:
-            _refuse_tiny(np.flatnonzero((reach > 0) & (reach < _TINY) & objective.penalty.free))
-        self.whole: bool = self.stepper.whole  # whether it models every direction
-        self.loss = curvature.loss if curvature else point.loss
-        self.close = self.exact or bool(
-            curvature
-            and self.whole
-            and objective.survey.rarity is None
-            and curvature.plan.n_rows >= _CLOSE * (curvature.plan.columns.size + 1)
-        )
-        self._reach, self._objective = objective.per_param(reach, 1.0), objective
+            chosen = self.hessian.plan
+            self.cost, self.params, self.loss = chosen.cost, self.hessian.params, self.hessian.loss
+            self.whole = chosen.coupled or not objective.loss.couples_classes
+            self.exact = self.whole and chosen.fraction == 1 and chosen.rows is objective.source
+            whiten = bool(previous and previous.exact)
+            self.preconditioner = factor(objective, point, self.hessian, whiten)
+            curvature = "a Hessian" if self.whole else "a Hessian for each class"
+        pairs = Pairs(objective.size, self.whole) if self.whole or pairs is None else pairs
+        self.stepper: QuasiNewton | OrthantWise | ProximalNewton
+        if isinstance(self.preconditioner, ProximalNewton):
+            self.stepper, method = self.preconditioner, "proximal Newton"
+        elif isinstance(self.preconditioner, LowRank) and not objective.penalty.smooth:
+            self.stepper = OrthantWise(objective, self.preconditioner, pairs)
+            method = "orthant-wise L-BFGS"
+        else:
+            self.stepper, method = QuasiNewton(self.preconditioner, pairs, self.whole), "L-BFGS"
+        self.name = f"{method} on {curvature}"
 
-    def renewable(self, point: Point) -> bool:
-        """Whether the sample would do again: it is ample, and the scores have since moved."""
-        sample = self._objective.survey.sample
-        return (
-            sample is not None
-            and self.whole
-            and 0 < self.n_sampled <= _MOST_RENEWALS
-            and _ample(sample)
-            and self.shift(point.params - self.params) > _MOVED
-        )
+    def release(self) -> Pairs | None:
+        """Free the matrices, before the next model forms its own. The pairs may serve that one."""
+        stepper = self.stepper
+        del self.stepper, self.preconditioner, self.hessian
+        return None if self.whole or isinstance(stepper, ProximalNewton) else stepper.pairs
 
-    def faded(self, point: Point) -> bool:
-        """Whether this is a sketch of rows that have since lost much of their curvature."""
-        aged = self.sketched and self.steps >= _SKETCH_STEPS and not self._objective.has_l1
-        return aged and point.loss < _FADED * self.loss
+    def _choose_rows(self, point: Point, previous: "Model | None") -> Source:
+        """The rows to form curvature from: the sample, for as long as that serves."""
+        objective = self.objective
+        sample, source = objective.survey.sample, objective.source
+        if sample is None or (previous and not previous.is_stale_sample(point)):
+            return source
+        if objective.survey.leverage and not _is_ample(sample):  # too few for the rare columns
+            thinned = self.plan(point, source, self.budget)
+            if thinned and thinned.fraction * source.n_rows > 3 * sample.n_rows:
+                return source
+        return sample
 
-    def shift(self, change: Array) -> float:
-        """About the most that a change of the parameters moves any row's score.
+    def plan(
+        self, point: Point, rows: Source, budget: float, rows_per_column: float = np.inf
+    ) -> Plan | None:
+        """The best Hessian within a budget, or else its blocks, if either is affordable."""
+        if not self._hessians:
+            return None
+        objective, columns = self.objective, _columns(self.objective, point)
+        chosen = plan(objective, rows, columns, budget, rows_per_column=rows_per_column)
+        if chosen is None and objective.loss.couples_classes and objective.penalty.smooth:
+            return plan(objective, rows, columns, budget, coupled=False)
+        return chosen
 
-        Partial curvature is never trusted in directions that many columns share, so there only
-        each column's own move counts.
+    def _hessian(self, point: Point) -> Hessian | None:
+        objective, memory, first = self.objective, self.objective.memory, self.number == 1
+        known = memory.hessian if first else None  # from the last fit on a path
+        complete = known and known.plan.columns.size == objective.source.n_features
+        if complete and known and (known.plan.coupled or objective.penalty.smooth):
+            self.rows = known.plan.rows
+            return known
+        memory.hessian = known = None  # free the old before forming the new
+        # At a sample's start, a Hessian is soon more out of date than it is short of rows.
+        early = first and self.rows is objective.source and objective.survey.sample is not None
+        enough = _AMPLE_ROWS_PER_COLUMN if early else np.inf
+        if chosen := self.plan(point, self.rows, self.budget, enough):
+            max_abs = objective.survey.moments.max_abs
+            _refuse_tiny(objective, max_abs)
+            if not max_abs.all():  # a constant column's gradient is rounding error
+                varies = (max_abs > 0) | objective.coef(point.params).any(axis=1)
+                chosen = replace(chosen, columns=chosen.columns[varies[chosen.columns]])
+            memory.hessian = replace(chosen, damping=self.damping).at(objective, point)
+        return memory.hessian
+
+    def is_stale_sample(self, point: Point) -> bool:
+        """Whether the sample would do again: it is ample, and the scores have since moved.
+
+        A fit that has needed several Hessians has a sample that misleads it.
         """
-        each = np.abs(change)
-        each *= self._reach
-        largest = float(each.max())
-        if not self.whole:
-            return largest
-        by_coef = self._objective.coef(each)
-        return max(largest, _TOGETHER * float((by_coef * by_coef).sum(axis=0).max()) ** 0.5)
+        sampled = self.whole and self.rows is not self.objective.source and _is_ample(self.rows)
+        return sampled and self.number < 4 and abs(point.loss / self.loss - 1) > _STALE_LOSS
+
+    def price(self, point: Point, budget: float) -> float:
+        """What the next model would cost."""
+        if self.exact or self.is_stale_sample(point):
+            return self.cost
+        if self.whole and self.hessian is not None:
+            source = self.objective.source
+            exact = costs.hessian(self.objective, source, self.hessian.plan.columns, True)
+            return min(budget, exact.total(source))
+        return budget
+
+    def outside_gain(self, point: Point) -> float:
+        """About what F would gain from columns that this model cannot move."""
+        return self.stepper.outside_gain(point) if isinstance(self.stepper, ProximalNewton) else 0.0
+
+    def system(self, point: Point, rows: Source, free: Array | None = None) -> System:
+        """The Newton equation on `rows`, for the parameters that are marked `free`, or active."""
+        objective, preconditioner = self.objective, self.preconditioner
+        if not isinstance(preconditioner, LowRank):
+            assert self.hessian is not None
+            return newton_system(objective, point, self.hessian, preconditioner, rows, free)
+        if free is None:
+            free = objective.flat_penalty.active(point.params, point.gradient)
+        return System(rows, free, preconditioner.among(free))

@@ -1,4 +1,4 @@
-"""The memory of L-BFGS."""
+"""The memory of L-BFGS, in the compact form of Byrd, Nocedal and Schnabel (1994)."""
 
 import copy
 from collections.abc import Callable
@@ -8,17 +8,16 @@ from scipy.linalg.blas import daxpy, dtrsv
 
 from fastlogreg.kernels.jit import Array
 
-_SKEW = 0.005  # two pairs that disagree by more are not from one parabola
-_PAIR_VALUES = 400_000  # pairs are kept up to this size, as they cost time at every iteration
-_STRETCH = 20_000  # parameters copied at a time
-_INSIDE = 0.1  # a pair with less of its curvature among the free parameters says little of them
+_MAX_ASYMMETRY = 0.005  # two pairs that disagree by more are not from one quadratic
+_MAX_VALUES = 400_000  # in the steps that are kept, as they cost time at every iteration
+_MIN_PAIRS = 6  # and more would correct a Hessian no better
 
 
 class Pairs:
     """The last few steps, and their changes of gradient."""
 
-    def __init__(self, size: int, most: int = 20) -> None:
-        length = min(max(_PAIR_VALUES // size, 6), most)
+    def __init__(self, size: int, beside_hessian: bool) -> None:
+        length = min(max(_MAX_VALUES // size, _MIN_PAIRS), _MIN_PAIRS if beside_hessian else 20)
         self._values, self._products = np.empty((2, length, size)), np.empty((length, length))
         self._order: list[int] = []  # the rows that are in use, from the oldest
 
@@ -36,7 +35,7 @@ class Pairs:
             last = float(self._products[order[-1], order[-1]])
             one, other = float(moved @ last_change), float(last_moved @ change)
             left, skew = curvature - one / last * other, one - other
-            if skew / last * skew < _SKEW * left and left > 1e-3 * curvature:
+            if skew / last * skew < _MAX_ASYMMETRY * left and left > 1e-3 * curvature:
                 daxpy(last_moved, moved, a=-one / last)
                 daxpy(last_change, change, a=-one / last)
                 curvature = left
@@ -51,13 +50,15 @@ class Pairs:
         """What they say of the `free` parameters, for vectors that are 0 elsewhere."""
         other, at, count = copy.copy(self), np.flatnonzero(free), len(self)
         other._products = np.zeros((count, count))
-        for start in range(0, at.size if count else 0, _STRETCH):
+        stretch = _MAX_VALUES // 20  # parameters that are copied at a time
+        for start in range(0, at.size if count else 0, stretch):
             moves, changes = (
-                part[:count].take(at[start:][:_STRETCH], axis=1) for part in self._values
+                part[:count].take(at[start:][:stretch], axis=1) for part in self._values
             )
             other._products += moves @ changes.T
         inside, whole = other._products.diagonal().tolist(), self._products.diagonal().tolist()
-        other._order = [row for row in self._order if inside[row] > _INSIDE * whole[row]]
+        # A pair with little of its curvature among the free parameters says little of them.
+        other._order = [row for row in self._order if inside[row] > whole[row] / 10]
         return other
 
     def solve(self, gradient: Array, guess: Callable[[Array], Array], least: float = 0.0) -> Array:

@@ -1,4 +1,8 @@
-"""With far more columns than rows, an L2 fit lies in the span of the rows: solve it there."""
+"""With far more columns than rows, an L2 fit lies in the span of the rows, and is solved there.
+
+If X = R Q' for orthonormal Q, the optimum is b = Q c, where c is the optimum for the columns R
+(Hastie and Tibshirani, "Efficient quadratic regularization for expression arrays", 2004).
+"""
 
 from collections.abc import Callable
 
@@ -6,12 +10,12 @@ import numpy as np
 import scipy.linalg
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.objective import Objective, Penalty
-from fastlogreg.sources import MemorySource
+from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
 
-_MAX_VALUES = 2_500_000  # of X, which is copied and factored
+NAME = "row space"
 _MAX_ROWS = 400  # beyond this, the factoring costs more than the iterations that it saves
-_FIRM = 1e-6  # a pivot of the rows' products, over the greatest: with less, they lose digits
+_MIN_PIVOT = 1e-6  # of the rows' products, over the greatest: with less, they lose digits
 
 Restore = Callable[[Array], Array]
 
@@ -20,7 +24,7 @@ def _by_products(scaled: Array) -> tuple[Array, Restore] | None:
     """The rows in an orthonormal basis of their span, and the map from it to the columns."""
     products = scaled @ scaled.T
     lower, failed = scipy.linalg.lapack.dpotrf(products, lower=True)
-    if failed or not lower.diagonal().min() ** 2 > _FIRM * products.diagonal().max():
+    if failed or not lower.diagonal().min() ** 2 > _MIN_PIVOT * products.diagonal().max():
         return None
     return lower, lambda coef: scaled.T @ scipy.linalg.lapack.dtrtrs(lower, coef, 1, 1)[0]
 
@@ -49,20 +53,28 @@ def _by_reflections(scaled: Array) -> tuple[Array, Restore] | None:
     return triangle.T[np.argsort(rows)], restore
 
 
-def in_row_space(objective: Objective) -> tuple[Objective, Restore] | None:
-    """The same problem with a column for each row, and the map back; None where it does not pay."""
-    source, ridge = objective.source, objective.penalty.ridge
-    n_rows = source.n_rows
-    if (
-        not isinstance(source, MemorySource)
-        or source.sparse
-        or objective.has_l1
-        or n_rows > _MAX_ROWS
-        or source.n_entries > _MAX_VALUES
-        or source.n_features < 2 * (n_rows + ridge.size - np.count_nonzero(ridge))
-    ):
-        return None
-    scaled, free = source.matrix.dense(np.arange(n_rows)), ridge == 0
+def applies(objective: Objective) -> bool:
+    return objective.penalty.smooth and objective.source.rows() is not None
+
+
+def pays(objective: Objective) -> bool:
+    source = objective.source
+    if source.n_rows > min(_MAX_ROWS, source.n_features / 2) or source.density < 1:
+        return False
+    n_free = int(np.count_nonzero(objective.penalty.free))
+    return source.n_features >= 2 * (source.n_rows + n_free) and source.local().may_copy(
+        source.n_entries
+    )
+
+
+def reduce(objective: Objective) -> tuple[Objective, Restore] | None:
+    """The same problem with a column for each row, and the map back; None if that fails."""
+    source, ridge, n_rows = (
+        objective.source.local(),
+        objective.penalty.ridge,
+        objective.source.n_rows,
+    )
+    scaled, free = source.values(), ridge == 0
     scaled -= objective.centre
     apart, scale = scaled[:, free], ~free / np.sqrt(ridge + free)
     with np.errstate(all="ignore"):
@@ -70,13 +82,13 @@ def in_row_space(objective: Objective) -> tuple[Objective, Restore] | None:
         found = np.isfinite(apart).all() and (_by_products(scaled) or _by_reflections(scaled))
     if not found:
         return None
-    values, turn = np.hstack([found[0], apart]), found[1]
+    values, to_columns = np.hstack([found[0], apart]), found[1]
     penalty = Penalty(1.0 * (np.arange(values.shape[1]) < n_rows), np.zeros(values.shape[1]))
     small = Objective(source.with_values(values), objective.loss, penalty, objective.fit_intercept)
 
     def restore(params: Array) -> Array:
         (coef, intercept), whole = small.unpack(params), np.zeros(objective.size)
-        objective.coef(whole)[:] = turn(coef[:n_rows]) * scale[:, None]
+        objective.coef(whole)[:] = to_columns(coef[:n_rows]) * scale[:, None]
         objective.coef(whole)[free] = coef[n_rows:]
         whole[objective.n_coef :] = intercept[: objective.size - objective.n_coef]
         return whole

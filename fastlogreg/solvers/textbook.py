@@ -13,9 +13,9 @@ import scipy.optimize
 from fastlogreg.kernels.jit import Array
 from fastlogreg.limits import require_memory
 from fastlogreg.losses import Loss, Ordinal, Quadratic
-from fastlogreg.objective import Objective, Penalty
+from fastlogreg.objective import Objective
 from fastlogreg.solvers.auto import minimise, null_model
-from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
+from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result, Stop, Watch
 from fastlogreg.sources.trainer import ClassTrainer
 
 _SGD_GAP = 5e-4  # of F: noisy steps get no closer in reasonable time
@@ -28,9 +28,9 @@ _CHECK_EVERY = 50  # steps of the one-vs-rest trainer
 class _Run:
     """One fit by a textbook method: its plain objective, its record, and the test for stopping."""
 
-    def __init__(self, objective: Objective, goal: Goal, start: Array | None) -> None:
-        self._centred, self.goal = objective, goal
-        self._least: float | None = None
+    def __init__(self, name: str, objective: Objective, goal: Goal, start: Array | None) -> None:
+        self.name, self._centred, self.goal = name, objective, goal
+        self._lower: float | None = None
         self.plain = objective.uncentred()
         self.warm = start is not None
         params = np.zeros(objective.size) if start is None else start
@@ -43,9 +43,10 @@ class _Run:
         return self._centred.pack(*self.plain.unpack(params))
 
     def gap(self) -> float:
-        if self._least is None:
+        """How far F is above the least that "auto" finds."""
+        if self._lower is None:
             best = minimise(self._centred, DEFAULT_TOL / 100, 10_000)
-            self._least = best.history[-1]
+            self._least, self._lower = best.history[-1], max(best.history[-1] - best.gap, 0.0)
         return max(self.history[-1] - self._least, 0.0)
 
     def finished(self, *values: float) -> bool:
@@ -53,18 +54,21 @@ class _Run:
         self.history += values
         goal, value = self.goal, self.history[-1]
         if goal.watch:
-            goal.watch(value)
+            goal.watch(self.name, value, value - (self._lower or 0.0))
         aim = goal.allowed(value)
         cheap = self.plain.pass_cost < _CHEAP_PASS and not self.plain.source.given_dense
-        if cheap and goal.tol <= DEFAULT_TOL and not goal.rough:
+        if cheap and goal.tol <= DEFAULT_TOL and not goal.inexact:
             aim = 1e-13 * value
         slow = self.history[-2] - value <= 10 * aim
         return len(self.history) > goal.max_iter or (slow and self.gap() <= aim)
 
     def result(self, params: Array) -> Result:
-        gap = self.gap()
-        converged = gap <= self.goal.allowed(self.history[-1])
-        return Result(self.centred(params), self.history, converged, gap, self.notes)
+        value = self.history[-1]
+        stop = Stop.CONVERGED if self.gap() <= self.goal.allowed(value) else Stop.SLOW
+        gap = max(value - (self._lower or 0.0), 0.0) + self.plain.noise(
+            self.start._replace(params=params)
+        )
+        return Result(self.centred(params), self.history, stop, gap, notes=self.notes)
 
 
 def safe_rate(objective: Objective) -> float:
@@ -93,7 +97,7 @@ def _check_descent(run: _Run, rate: float) -> None:
     if not run.history[-1] <= run.history[0] * (1 + 1e-9):
         total = run.plain.source.weight
         raise ValueError(
-            f"Gradient descent diverges at learning_rate={rate:g}: the cost rose from "
+            f"Gradient descent diverges at `learning_rate={rate:g}`: the cost rose from "
             f"{run.history[0] / total:.4g} to {run.history[-1] / total:.4g}. Lower the rate (the "
             f"default here is {safe_rate(run.plain):.3g}), or standardise the columns."
         )
@@ -128,9 +132,7 @@ def sgd_epoch(
     """One pass in shuffled mini-batches, on F per row for data whose weight in all is `total`."""
     source = objective.source.local()
     n_batches = min(max(source.n_rows // _BATCH_ROWS, 1), _BATCHES)
-    penalty = Penalty(
-        objective.penalty.ridge * (source.weight / total / n_batches), objective.penalty.l1
-    )
+    penalty = objective.penalty.mapped(lambda each: each * (source.weight / total / n_batches))
     origin, step = (objective.centre, objective.typical), rate * n_batches / source.weight
     for rows in np.array_split(random.permutation(source.n_rows), n_batches):
         batch = Objective(
@@ -161,14 +163,14 @@ def _scipy(method: str) -> Callable[[_Run, float | str, Any], Array]:
         objective, total = run.plain, run.plain.source.weight
         if method != "CG":
             job = f"A {objective.size:,} x {objective.size:,} Hessian"
-            require_memory(48 * objective.size**2, job, 'Use solver="auto".')
+            require_memory(48 * objective.size**2, job, "Use `solver='auto'`.")
 
         def value_and_gradient(params: Array) -> tuple[float, Array]:
             point = objective.evaluate(params.copy())
             return point.value / total, point.gradient / total
 
         def hessian(params: Array) -> Array:
-            return (objective.hessian(params) + np.diag(objective.ridge)) / total
+            return (objective.hessian(params) + np.diag(objective.flat_penalty.ridge)) / total
 
         def record(intermediate_result: Any) -> None:
             if run.finished(intermediate_result.fun * total):
@@ -204,14 +206,17 @@ def run_method(
     start: Array | None,
     learning_rate: float | str,
     random: np.random.RandomState,
-    watch: Callable[[float], None] | None,
+    watch: Watch | None,
 ) -> Result:
     """Minimise by one of METHODS."""
-    if objective.has_l1 or objective.source.local() is not objective.source:
+    if not objective.penalty.smooth or objective.source.rows() is None:
         raise ValueError(
-            f'solver="{name}" takes an L2 penalty or none, on data in memory. Use solver="auto".'
+            f"`solver='{name}'` takes an L2 penalty or none, on data in memory. "
+            "Use `solver='auto'`."
         )
-    rough = _SGD_GAP * min(tol / DEFAULT_TOL, 100) if name == "sgd" else 0.0
-    run = _Run(objective, Goal(tol, max_iter, null_model(objective)[1], rough, watch), start)
+    inexact = _SGD_GAP * min(tol / DEFAULT_TOL, 100) if name == "sgd" else 0.0
+    run = _Run(
+        name, objective, Goal(tol, max_iter, null_model(objective)[1], inexact, watch), start
+    )
     with np.errstate(all="ignore"):
         return run.result(METHODS[name](run, learning_rate, random))

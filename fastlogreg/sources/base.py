@@ -1,17 +1,16 @@
 """The verbs that every source of rows offers."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss
-
-if TYPE_CHECKING:
-    from fastlogreg.sources.memory import MemorySource
+from fastlogreg.response import Response
 
 PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move; `find_origin` takes 9
 _A_VALUE, _A_PRODUCT = 30, 9  # finding a value that is not 0, and adding a product on its own
@@ -30,15 +29,51 @@ class Moments(NamedTuple):
     weight: float
     sums: Array
     squares: Array
-    reach: Array
+    max_abs: Array
 
 
-class Rarity(NamedTuple):
-    """A row's rarity is `base` + sum(scale * (row - centre)**2), which averages 1 over the rows."""
+class Leverage(NamedTuple):
+    """Leverage scores as if the columns were uncorrelated, scaled to average 1 over the rows.
+
+    A row's is `base` + sum(scale * (row - centre)**2).
+    """
 
     centre: Array
     scale: Array
     base: float
+
+
+def add_each(one: tuple, other: tuple) -> tuple:
+    """Merge the results of `Source.evaluate` on two sets of rows."""
+    return tuple(map(operator.add, one, other))
+
+
+class Product(NamedTuple):
+    """The loss's Hessian times a direction, and the measures of `kernels.hessian_product`."""
+
+    coef: Array
+    intercept: Array
+    chi_squared: float
+    change: float
+
+    def merge(self, other: "Product") -> "Product":
+        """The same for the rows of both."""
+        return Product(
+            self.coef + other.coef,
+            self.intercept + other.intercept,
+            self.chi_squared + other.chi_squared,
+            max(self.change, other.change),
+        )
+
+
+class Multiplication(NamedTuple):
+    """What to multiply. `coefs` and `intercepts` hold the point, and then the direction."""
+
+    loss: Loss
+    coefs: tuple[Array, Array]
+    intercepts: Array
+    floor: float  # a probability below this is taken to have no curvature
+    with_gradient: bool  # whether to add the gradient to the product
 
 
 class Frame(NamedTuple):
@@ -57,7 +92,7 @@ class Frame(NamedTuple):
         return width * (0.65 * width + 30), by_value if self.basis is None else np.inf
 
     @property
-    def hollow(self) -> bool:
+    def mostly_zero(self) -> bool:
         """Whether it is quicker to skip the zeros than to multiply whole rows."""
         whole, by_value = self._costs()
         return by_value < whole
@@ -85,13 +120,32 @@ class Source(ABC):
     def weight(self) -> float:
         return float(sum(self.totals.tolist()))
 
+    @property
+    def density(self) -> float:
+        """The share of X's values that a pass reads."""
+        return self.n_entries / max(self.n_rows * self.n_features, 1)
+
+    def pass_cost(self, n_scores: int) -> float:
+        """The time of one `evaluate`, in the unit of `solvers.costs`."""
+        per_entry = 25 + 8 * n_scores if self.sparse else 7 + 2 * n_scores
+        return self.n_entries * per_entry + self.n_rows * n_scores * 60 + self.latency
+
     @abstractmethod
     def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
         """Run job(part, *arguments) on each `MemorySource` part, and merge results two by two."""
 
     @abstractmethod
-    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
-        """The summed loss, and its gradients in the coefficients and the intercepts."""
+    def evaluate(
+        self, loss: Loss, coef: Array, intercept: Array, centre: Array | None = None
+    ) -> tuple[float, Array, Array]:
+        """The summed loss, and its gradients in the coefficients and the intercepts.
+
+        Given a `centre`, the columns are X - centre. That is slower, but no large mean cancels.
+        """
+
+    @abstractmethod
+    def hessian_product(self, job: Multiplication, centre: Array | None = None) -> Product:
+        """[X, 1]' D [X, 1] v, for the rows' curvatures D. `centre` is as in `evaluate`."""
 
     @abstractmethod
     def grams(
@@ -102,34 +156,126 @@ class Source(ABC):
         frame: Frame,
         coupled: bool = True,
         fraction: float = 1.0,
-        rarity: Rarity | None = None,
+        leverage: Leverage | None = None,
     ) -> Array:
-        """The loss's Gram matrices. Each is estimated from about `fraction` of the rows."""
+        """Z' diag(u) Z, for the frame's columns Z and each of the loss's row weights u.
+
+        Each is estimated from about `fraction` of the rows.
+        """
 
     @abstractmethod
     def moments(self, centre: Array) -> Moments:
         """The weighted moments of the columns about `centre`."""
+
+    def curvature_moments(
+        self, loss: Loss, coef: Array, intercept: Array, centre: Array
+    ) -> Moments:
+        """The same, with each row weighted by its curvature."""
+        return self.local().curvature_weighted(loss, coef, intercept)[0].moments(centre)
 
     @abstractmethod
     def probe(self) -> tuple[Array, Array]:
         """Some columns, and their values in PROBE_ROWS scattered rows; the others are 0 there."""
 
     @abstractmethod
-    def sample(self, n_rows: int, rarity: Rarity | None = None) -> "MemorySource":
+    def sample(self, n_rows: int, leverage: Leverage | None = None) -> "Rows":
         """At most about `n_rows` rows of every class, weighted up to stand for all the rows."""
 
     @abstractmethod
     def columns(self, index: Array) -> "Source | None":
         """The same rows with only these ascending columns; None if that takes too much memory."""
 
-    def at_hand(self) -> "MemorySource | None":
-        """If a pass is dear: some rows that are in memory already, each with its own weight."""
+    def rows(self) -> "Rows | None":
+        """Access to single rows, if this source can give it."""
         return None
 
     @abstractmethod
-    def local(self) -> "MemorySource":
+    def local(self) -> "Rows":
         """All the rows if they are in memory, or else a sample that stands for them."""
 
     @abstractmethod
     def explain_nonfinite(self) -> None:
         """Raise a ValueError that says where X has a NaN or an infinity, if it has one."""
+
+
+class Rows(Source):
+    """A source whose single rows can be read cheaply, in any order."""
+
+    response: Response
+
+    def rows(self) -> Self:
+        return self
+
+    def local(self) -> Self:
+        return self
+
+    @abstractmethod
+    def values(self, rows: Array | None = None, columns: Array | None = None) -> Array:
+        """A dense float64 copy of some rows and ascending columns, or of all."""
+
+    @abstractmethod
+    def scores(self, coef: Array, rows: slice) -> Array:
+        """X @ coef for a range of rows, as (scores, rows), with no intercept and no offset."""
+
+    @abstractmethod
+    def predict(
+        self, link: int, coef: Array, intercept: Array, rows: tuple[int, int] | None = None
+    ) -> Array:
+        """A link of kernels.losses on the scores of a range of rows, as (scores, rows)."""
+
+    @abstractmethod
+    def may_copy(self, n_values: float) -> bool:
+        """Whether a copy of this many of X's values is within the fit's memory."""
+
+    @abstractmethod
+    def with_values(self, values: Array) -> "Rows":
+        """The same response on these dense columns, whose passes are counted apart."""
+
+    @abstractmethod
+    def with_response(self, response: Response) -> Self:
+        """The same X with another response."""
+
+    def reweighted(self, weights: Array, labels: Array | None = None) -> Self:
+        """The same rows with other weights and, if given, other class indices."""
+        return self.with_response(self.response.reweighted(weights, labels))
+
+    @abstractmethod
+    def take(
+        self, rows: Array, weights: Array | None = None, columns: Array | None = None
+    ) -> "Rows":
+        """A copy of some rows, as `Response.take` weights them; or of some columns of them."""
+
+    @abstractmethod
+    def sample(
+        self, n_rows: int, leverage: Leverage | None = None, columns: Array | None = None
+    ) -> "Rows":
+        """As for any source, but it may keep only some columns."""
+
+    @abstractmethod
+    def evaluate_each(self, fits: list[tuple[Array, Array]]) -> list[tuple[float, Array, Array]]:
+        """`evaluate` for each binary (coef, intercept), in one pass."""
+
+    @abstractmethod
+    def curvature_weighted(
+        self, loss: Loss, coef: Array, intercept: Array, even: float = 0.0
+    ) -> tuple[Self, Array]:
+        """The rows weighted by their curvature over all intercepts, and each intercept's total.
+
+        The share `even` of the curvature is spread over the rows by their weights.
+        """
+
+    @abstractmethod
+    def dual_ascent(self, loss: Loss, C: float, bias: float, centred: bool) -> "DualAscent":
+        """The state of coordinate ascent on the dual, which visits one row at a time."""
+
+
+class DualAscent(ABC):
+    """Coordinate ascent on the dual of an L2 fit, as `kernels.dual` describes it."""
+
+    @abstractmethod
+    def epoch(self, intercept: Array) -> tuple[float, Array]:
+        """Visit each row once, from these intercepts: about the dual's rise, and the new ones."""
+
+    @abstractmethod
+    def solution(self, intercept: Array) -> tuple[Array, Array]:
+        """The coefficients, and these intercepts in the columns' own units."""

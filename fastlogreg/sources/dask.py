@@ -13,7 +13,17 @@ import scipy.sparse as sp
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.labels import as_vector, encode
 from fastlogreg.losses import Loss
-from fastlogreg.sources.base import Frame, Moments, Rarity, Source, Tally
+from fastlogreg.response import Response
+from fastlogreg.sources.base import (
+    Frame,
+    Leverage,
+    Moments,
+    Multiplication,
+    Product,
+    Source,
+    Tally,
+    add_each,
+)
 from fastlogreg.sources.convert import as_matrix, per_row
 from fastlogreg.sources.dask_chunks import Chunks, changed
 from fastlogreg.sources.dense import RowMajor
@@ -38,6 +48,7 @@ class Sample(NamedTuple):
     labels: Array
     weights: Array
     offset: Array
+    inflation: Array
 
 
 class Scan(NamedTuple):
@@ -62,22 +73,23 @@ def _part(X: Any, y: Any, weights: Any, offset: Any) -> tuple[MemorySource, Arra
         totals = np.bincount(index, weights)
     offset = ABSENT if offset is None else per_row("offset", offset, n_rows)
     weights = ABSENT if weights is None else weights
-    return MemorySource(matrix, index, totals, weights, offset, threads=1), classes
+    return MemorySource(matrix, Response.of(index, totals, weights, offset)), classes
 
 
-def _sample(part: MemorySource, share: float, rarity: Rarity | None = None) -> Sample | None:
+def _sample(part: MemorySource, share: float, leverage: Leverage | None = None) -> Sample | None:
     """The chunk's share of the bounded sample. It has a row of every class that has weight."""
     if not part.totals.any():
         return None
     values = min(max(_TRAVELLING * part.n_entries / share, _LEAST_VALUES), _MOST_VALUES)
     budget = min(_SAMPLE_ROWS, values * part.n_rows / max(part.n_entries, 1))
     wanted = min(share * budget, max(part.n_rows / _SAMPLE_SHARE, _SMALL_CHUNK))
-    drawn = [part.sample(int(wanted) + 2, rarity)]
+    drawn = [part.sample(int(wanted) + 2, leverage)]
     if (missed := (part.totals > 0) & (drawn[0].totals == 0)).any():
-        rows = np.flatnonzero(missed[part.labels] & (part.weights > 0 if part.weights.size else 1))
-        rows = rows[np.unique(part.labels[rows], return_index=True)[1]]
-        drawn.append(part.take(rows, part.totals[part.labels[rows]]))
-    return _joined([Sample(_values(s), s.labels, s.weights, s.offset) for s in drawn])
+        labels = part.response.labels
+        rows = np.flatnonzero(missed[labels] & (part.response.weights_of() > 0))
+        rows = rows[np.unique(labels[rows], return_index=True)[1]]
+        drawn.append(part.take(rows, part.totals[labels[rows]]))
+    return _joined([Sample(_values(each), *each.response[:-1]) for each in drawn])
 
 
 def _values(part: MemorySource) -> Any:
@@ -135,62 +147,59 @@ class Coding:
         part, classes = _part(*blocks)
         if part.n_rows != n_rows:
             raise changed()
-        labels, weights = self.apply(classes, part.labels, part.weights)
+        labels, weights = self.apply(classes, part.response.labels, part.response.weights)
         # The totals are recoded as if each class were one row.
         each = self.apply(classes, np.arange(len(classes)), part.totals)
         totals = np.bincount(*each, self.n_kept)
-        return job(MemorySource(part.matrix, labels, totals, weights, part.offset), *arguments)
-
-
-def _add_each(one: tuple, other: tuple) -> tuple:
-    return tuple(map(operator.add, one, other))
+        response = Response.of(labels, totals, weights, part.response.offset)
+        return job(MemorySource(part.matrix, response), *arguments)
 
 
 def _add_moments(one: Moments, other: Moments) -> Moments:
-    return Moments(*_add_each(one[:3], other[:3]), np.maximum(one.reach, other.reach))  # type: ignore[call-arg]
+    return Moments(*add_each(one[:3], other[:3]), np.maximum(one.max_abs, other.max_abs))  # type: ignore[call-arg]
 
 
-def _resample(part: MemorySource, n_rows: int, rarity: Rarity) -> list[Sample]:
-    sample = _sample(part, part.n_rows / n_rows, rarity)
+def _resample(part: MemorySource, n_rows: int, leverage: Leverage) -> list[Sample]:
+    sample = _sample(part, part.n_rows / n_rows, leverage)
     return [] if sample is None else [sample]
 
 
-def _curved_moments(
+def _curvature_moments(
     part: MemorySource, at: tuple[Loss, Array, Array, float], centre: Array
 ) -> Moments:
-    return part.curved(*at)[0].moments(centre)
+    return part.curvature_weighted(*at)[0].moments(centre)
 
 
 class _StandIn(MemorySource):
-    """A sample in place of all the rows. Once curved, it asks them for the moments of the columns.
+    """A sample in place of all the rows. Weighted by curvature, it takes its moments from them.
 
     A column that is zero in the sample would otherwise look constant, and never move.
     """
 
     whole: Source
-    _curved_at: tuple[Loss, Array, Array, float] | None = None
+    _weighted_at: tuple[Loss, Array, Array, float] | None = None
 
-    def curved(self, loss: Loss, coef: Array, intercept: Array, even: float) -> tuple[Self, Array]:
-        rows, totals = super().curved(loss, coef, intercept, even)
-        rows._curved_at = loss, coef, intercept, even
+    def curvature_weighted(
+        self, loss: Loss, coef: Array, intercept: Array, even: float = 0.0
+    ) -> tuple[Self, Array]:
+        rows, totals = super().curvature_weighted(loss, coef, intercept, even)
+        rows._weighted_at = loss, coef, intercept, even
         return rows, totals
 
     def moments(self, centre: Array) -> Moments:
-        if self._curved_at is None:
+        if self._weighted_at is None:
             return super().moments(centre)
-        return self.whole.gather(_curved_moments, self._curved_at, centre, merge=_add_moments)
+        return self.whole.gather(_curvature_moments, self._weighted_at, centre, merge=_add_moments)
 
 
 class DaskSource(Source):
     """Chunks that are loaded again at each pass, and the sample that the opening scan drew."""
 
     def __init__(
-        self, chunks: Chunks, scans: dict[int, Scan], coding: Coding, totals: Array, threads: int,
-        weighted: bool,
-    ) -> None:  # fmt: skip
+        self, chunks: Chunks, scans: dict[int, Scan], coding: Coding, totals: Array, threads: int
+    ) -> None:
         assert chunks.sizes is not None
         self._chunks, self._coding, self._threads = chunks, coding, threads
-        self._weighted = weighted
         self._sizes = {at: chunks.sizes[at] for at in scans}
         self.totals, self.tally = totals, Tally(passes=1)
         self.n_rows = sum(chunks.sizes)
@@ -207,9 +216,10 @@ class DaskSource(Source):
 
     def _in_memory(self, samples: list[Sample]) -> MemorySource:
         """The samples as one source, in which each class has its true total weight."""
-        X, labels, weights, offset = _joined(samples)
-        weights = weights * (self.totals / np.bincount(labels, weights, self.totals.size))[labels]
-        return MemorySource(as_matrix(X), labels, self.totals, weights, offset, self._threads)
+        X, labels, weights, offset, inflation = _joined(samples)
+        scale = (self.totals / np.bincount(labels, weights, self.totals.size))[labels]
+        response = Response.of(labels, self.totals, weights * scale, offset, inflation * scale)
+        return MemorySource(as_matrix(X), response, self._threads)
 
     def _jobs(self, job: Callable[..., Any], *arguments: Any) -> dict[int, Callable[..., Any]]:
         self.tally.passes += 1
@@ -218,10 +228,22 @@ class DaskSource(Source):
     def gather(self, job: Callable[..., Any], *arguments: Any, merge: Any = np.add) -> Any:
         return self._chunks.reduce(self._jobs(job, *arguments), merge, self.n_features > 0)
 
-    def evaluate(self, loss: Loss, coef: Array, intercept: Array) -> tuple[float, Array, Array]:
-        jobs, chunks = self._jobs(MemorySource.evaluate, loss, coef, intercept), self._chunks
-        reduce = chunks.reduce_small if coef.size * len(jobs) < _SMALL_RESULTS else chunks.reduce
-        return reduce(jobs, _add_each, self.n_features > 0)
+    def _gather_gradients(self, size: int, job: Any, *arguments: Any, merge: Any) -> Any:
+        """As `gather`, for results of `size` values."""
+        jobs, chunks = self._jobs(job, *arguments), self._chunks
+        reduce = chunks.reduce_small if size * len(jobs) < _SMALL_RESULTS else chunks.reduce
+        return reduce(jobs, merge, self.n_features > 0)
+
+    def evaluate(
+        self, loss: Loss, coef: Array, intercept: Array, centre: Array | None = None
+    ) -> tuple[float, Array, Array]:
+        arguments = loss, coef, intercept, centre
+        return self._gather_gradients(coef.size, MemorySource.evaluate, *arguments, merge=add_each)
+
+    def hessian_product(self, job: Multiplication, centre: Array | None = None) -> Product:
+        return self._gather_gradients(
+            job.coefs[0].size, MemorySource.hessian_product, job, centre, merge=Product.merge
+        )
 
     def grams(
         self,
@@ -231,9 +253,9 @@ class DaskSource(Source):
         frame: Frame,
         coupled: bool = True,
         fraction: float = 1.0,
-        rarity: Rarity | None = None,
+        leverage: Leverage | None = None,
     ) -> Array:
-        arguments = loss, coef, intercept, frame, coupled, fraction, rarity
+        arguments = loss, coef, intercept, frame, coupled, fraction, leverage
         return self.gather(MemorySource.grams, *arguments)
 
     def moments(self, centre: Array) -> Moments:
@@ -242,12 +264,14 @@ class DaskSource(Source):
     def probe(self) -> tuple[Array, Array]:
         return self._opening.probe()
 
-    def sample(self, n_rows: int, rarity: Rarity | None = None) -> MemorySource:
+    def sample(self, n_rows: int, leverage: Leverage | None = None) -> MemorySource:
         """The opening sample, or a part of it. Favouring rare rows takes a pass."""
         drawn = self._opening
-        if rarity is not None:
-            drawn = self._in_memory(self.gather(_resample, self.n_rows, rarity, merge=operator.add))
-        return drawn if drawn.n_rows <= _SAMPLE_SHARE * n_rows else drawn.sample(n_rows, rarity)
+        if leverage is not None:
+            drawn = self._in_memory(
+                self.gather(_resample, self.n_rows, leverage, merge=operator.add)
+            )
+        return drawn if drawn.n_rows <= _SAMPLE_SHARE * n_rows else drawn.sample(n_rows, leverage)
 
     def columns(self, index: Array) -> "DaskSource | None":
         """A pass on some columns would still load whole chunks, so only none at all is a gain."""
@@ -260,14 +284,9 @@ class DaskSource(Source):
 
     def local(self) -> MemorySource:
         rows = self._opening
-        stand_in = _StandIn(
-            rows.matrix, rows.labels, rows.totals, rows.weights, rows.offset, rows.threads
-        )
+        stand_in = _StandIn(rows.matrix, rows.response, rows.threads)
         stand_in.whole = self
         return stand_in
-
-    def at_hand(self) -> MemorySource | None:
-        return None if self._weighted else self._opening.reweighted(ABSENT)
 
     def explain_nonfinite(self) -> None:
         self.gather(MemorySource.explain_nonfinite, merge=lambda one, other: None)

@@ -51,13 +51,13 @@ class Matrix(ABC):
         """The columns in which these rows may be other than zero."""
         return self.every_column
 
-    def within(self, size: float) -> bool:
-        """Whether it is quick to show that no value is larger than this."""
-        return False
-
     def for_kernel(self, coef: Array) -> Array:
         """(features, scores) in the layout that this storage's kernels take."""
         return np.ascontiguousarray(coef if self.sparse else coef.T)
+
+    def from_kernel(self, laid_out: Array) -> Array:
+        """The inverse of `for_kernel`, as a view."""
+        return laid_out if self.sparse else laid_out.T
 
     def may_copy(self, n_entries: float, regardless: int = COPY_BYTES) -> bool:
         size = self.dtype.itemsize + 4 * self.sparse
@@ -72,16 +72,23 @@ class Matrix(ABC):
     def n_blocks(self, threads: int, work: float) -> int:
         return max(1, min(threads, int(work // _THREAD_WORK)))
 
+    def n_summing_blocks(self, threads: int, work: int, size: int) -> int:
+        """Blocks to use where each has `size` sums of its own, which its rows must repay."""
+        return self.n_blocks(min(threads, 1 + work // (8 * size + 1)), work)
+
     def slabs(self, work: float, longest: int | None = None) -> list[tuple[int, int]]:
         """Ranges of rows, each a fraction of a second's share of `work`."""
         n_rows = self.shape[0]
         step = max(1, min(int(n_rows * _CALL_WORK / max(work, 1)), longest or n_rows))
         return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
-    def scratch(self, n_blocks: int, n_scores: int, twice: bool = True) -> Array:
+    def scratch(
+        self, n_blocks: int, n_scores: int, twice: bool = True, spare: int = WORK_ROWS
+    ) -> Array:
+        """For each block, a tile of each score and of `spare` more rows."""
         tile = min(self.tile_rows(n_scores, twice), self.shape[0])
         tile = max(tile, n_scores if self.sparse else 1)
-        return fenced(n_blocks, n_scores + WORK_ROWS, tile)
+        return fenced(n_blocks, n_scores + spare, tile)
 
     def places(self, columns: Array) -> Array:
         """For each column, its place among `columns`, or -1. Dense storage has no use for it."""

@@ -1,6 +1,5 @@
 """Sparse X, as checked CSR. The caller's arrays are read, never sorted or changed."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,13 +84,6 @@ class Compressed(Matrix):
 
     def tile_rows(self, n_scores: int, twice: bool = True) -> int:
         return 64
-
-    @cached_property
-    def _largest(self) -> float:
-        return float(max(self._arrays[0].max(initial=0), -self._arrays[0].min(initial=0)))
-
-    def within(self, size: float) -> bool:
-        return self._largest <= size
 
     def take(self, rows: Array, threads: int) -> Matrix:
         part = sp.csr_array(self._arrays, shape=self.shape)[rows]

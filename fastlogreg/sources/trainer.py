@@ -4,6 +4,7 @@ import numpy as np
 
 from fastlogreg.kernels import passes
 from fastlogreg.kernels.jit import Array
+from fastlogreg.sources.base import Rows
 from fastlogreg.sources.memory import MemorySource
 
 _CALL_WORK = 500_000_000  # multiply-adds a call: Ctrl-C is only seen between calls
@@ -16,8 +17,9 @@ class ClassTrainer:
     """
 
     def __init__(
-        self, source: MemorySource, n_classes: int, rate: float, ridge: Array, fit_intercept: bool
+        self, source: Rows, n_classes: int, rate: float, ridge: Array, fit_intercept: bool
     ) -> None:
+        assert isinstance(source, MemorySource)
         # A group of classes a thread; more, taken in turns, if one step would be a long call.
         n_groups = min(n_classes, max(source.threads, source.matrix.work(n_classes) // _CALL_WORK))
         self._bounds = np.arange(n_groups + 1) * n_classes // n_groups
@@ -30,11 +32,12 @@ class ClassTrainer:
         """Take up to `n_steps`. Each row of the result is F and the squared gradient before one."""
         source, n_groups = self._source, len(self._state)
         n_steps = max(1, min(n_steps, _CALL_WORK // (source.matrix.work(self._largest) + 2000)))
+        labels, weights = source.response[:2]
         record = np.zeros((n_groups, n_steps, 2))
         for first in range(0, n_groups, source.threads):
             n_blocks = min(source.threads, n_groups - first)
             passes.descend(
-                n_blocks, source.matrix.view, source.labels, source.weights, self._bounds[first:],
+                n_blocks, source.matrix.view, labels, weights, self._bounds[first:],
                 *self._settings, self._state[first:],
                 source.matrix.scratch(n_blocks, self._largest), record[first:],
             )  # fmt: skip

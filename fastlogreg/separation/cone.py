@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogreg.inference import margins
-from fastlogreg.inference.active_set import TIE, Projection
+from fastlogreg import margins
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective
-from fastlogreg.sources import MemorySource
+from fastlogreg.separation.active_set import TIE, Projection
+from fastlogreg.sources import Rows
 from fastlogreg.sources.base import Frame
 
 CLEAR = 100  # a margin rises if it is this many times what a tie may be
@@ -51,14 +50,18 @@ class Space(NamedTuple):
     def size(self) -> int:
         return self.scale.size * self.loss.n_scores + self.fit_intercept * self.loss.n_intercepts
 
-    def seen(self, part: MemorySource) -> MemorySource:
+    def seen(self, part: Rows) -> Rows:
         """The same rows with this problem's labels."""
-        return part if self.alone is None else part.against_rest(self.alone)
+        return (
+            part
+            if self.alone is None
+            else part.with_response(part.response.against_rest(self.alone))
+        )
 
-    def gradients(self, part: MemorySource, which: Array, rows: Array) -> Array:
+    def gradients(self, part: Rows, which: Array, rows: Array) -> Array:
         """The gradients of some margins, each of length 1 (or 0)."""
         pulls = (np.arange(self.loss.n_intercepts)[:, None] == which).astype(np.float64)
-        pulls = margins.on_scores(self.loss, pulls, part.labels[rows])
+        pulls = margins.on_scores(self.loss, pulls, part.response.labels[rows])
         values = margins.centred(part, rows, self.frame) / self.scale
         found = margins.on_params(self.loss, values, pulls, self.fit_intercept)
         found /= np.linalg.norm(found, axis=1, keepdims=True) + 1e-300
@@ -93,18 +96,16 @@ class Findings(NamedTuple):
 Worst = Callable[[Array, float, bool], Findings]  # `_worst` on all rows, from `direction` on
 
 
-def rises(part: MemorySource, loss: Loss, along: tuple[Array, Array], rows: slice) -> Array:
+def rises(part: Rows, loss: Loss, along: tuple[Array, Array], rows: slice) -> Array:
     """How far coefficients and intercepts move each margin; 0 in rows that have no weight."""
     coef, intercept = along
-    scores = part.matrix.predict(
-        SCORE, coef, np.zeros(loss.n_scores), threads=part.threads, rows=(rows.start, rows.stop)
-    )
-    moved = margins.margins(loss, scores + intercept[:, None], part.labels[rows])
-    return moved * (part.weights[rows] > 0) if part.weights.size else moved
+    scores = part.scores(coef, rows)
+    moved = margins.margins(loss, scores + intercept[:, None], part.response.labels[rows])
+    return moved * (part.response.weights[rows] > 0) if part.response.weights.size else moved
 
 
 def _worst(
-    part: MemorySource, space: Space, along: tuple[Array, Array], direction: Array,
+    part: Rows, space: Space, along: tuple[Array, Array], direction: Array,
     slack: float, either_way: bool,
 ) -> Findings:  # fmt: skip
     """The margins that fall furthest along a direction or, if `either_way`, that move most."""
@@ -176,12 +177,16 @@ def _inside(worst: Worst, size: int) -> tuple[Array, float]:
 def _scales(objective: Objective, frame: Frame) -> Array:
     """The median deviation that is not 0, which neither outliers nor rare values can sway."""
     part = objective.source.local()
-    rows = np.flatnonzero(part.weights) if part.weights.size else np.arange(part.n_rows)
+    rows = (
+        np.flatnonzero(part.response.weights)
+        if part.response.weights.size
+        else np.arange(part.n_rows)
+    )
     rows = rows[:: 1 + rows.size * frame.columns.size // _SCALE_VALUES]
     sizes = np.sort(np.abs(margins.centred(part, rows, frame)), axis=0)
     middle = (rows.size + (sizes == 0).sum(axis=0)) // 2
     usual = sizes[np.minimum(middle, rows.size - 1), np.arange(middle.size)]
-    usual = np.where(usual > 0, usual, objective.survey.moments.reach[frame.columns])
+    usual = np.where(usual > 0, usual, objective.survey.moments.max_abs[frame.columns])
     return np.maximum(usual, np.abs(frame.centre))
 
 
@@ -198,17 +203,18 @@ def _search(objective: Objective, space: Space) -> Direction | None:
     return Direction(space.step(objective, direction) / found.least, found.n_risen)
 
 
-def search(objective: Objective, columns: Array, by_class: bool = False) -> Direction | None:
+def search(objective: Objective, columns: Array, classes: Array | None = None) -> Direction | None:
     """A direction in these columns and the intercepts that raises all the margins that one can.
 
-    One-vs-rest is searched a class at a time. `by_class` does so for softmax too, which finds only
-    the classes that are separated from all the rest.
+    One-vs-rest is searched a class at a time. Given `classes`, only those are, and under softmax
+    too, which finds only the classes that are separated from all the rest.
     """
     frame, loss = objective.frame(columns), objective.loss
     space = Space(loss, frame, _scales(objective, frame), objective.fit_intercept)
-    if loss.n_scores == 1 or (loss.couples_classes and not by_class):
+    if loss.n_scores == 1 or (loss.couples_classes and classes is None):
         return _search(objective, space)
-    spaces = (space._replace(loss=Loss(2), alone=k) for k in range(loss.n_scores))
+    each_class = range(loss.n_scores) if classes is None else classes.tolist()
+    spaces = (space._replace(loss=Loss(2), alone=k) for k in each_class)
     found = [each for space in spaces if (each := _search(objective, space))]
     if not found:
         return None

@@ -1,20 +1,26 @@
-"""Whether an optimum exists: the unpenalised columns must not separate the classes."""
+"""Finding separation (Albert and Anderson, 1984), and fits that may meet it.
+
+The certificate nearly always proves that there is none. Otherwise a search runs, within limits on
+its time and memory, and any direction that it finds is checked on every row.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogreg.coordinates import INVOLVED, Coordinates
 from fastlogreg.errors import SeparationWarning
-from fastlogreg.inference import overlap
-from fastlogreg.inference.coordinates import INVOLVED, Coordinates
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Memory, Objective
+from fastlogreg.penalties import Penalty
+from fastlogreg.separation import overlap
 from fastlogreg.solvers.auto import minimise
-from fastlogreg.solvers.result import DEFAULT_TOL, Result
+from fastlogreg.solvers.result import DEFAULT_TOL, DualPoint, Result, Stop
 
 _QUICK, _AFFORDABLE = 100, 500  # parameters for which the exact search takes under 1 s, and 10 s
 _BY_CLASS = 4 * _AFFORDABLE**2  # classes times the square of one's parameters: as long again
+_MOST_CLASSES = 200  # that are searched one by one, starting with those that the fit moved most
 _WHITENED = 1000  # columns: beyond this, their eigenvectors cost more than they save
 _FEW_COLUMNS = (1, 2, 3, 4, 6, 9)  # counts to try, when a direction may use more than it needs
 _PERFECT = 1e-11  # of the null loss: a fit below this predicts every row
@@ -35,17 +41,20 @@ class Separation(NamedTuple):
 
 def find(objective: Objective, result: Result) -> Separation | None:
     """The separation in the unpenalised columns, if there is any, given a fit to them."""
-    columns = np.flatnonzero(objective.penalty.free & (objective.survey.moments.reach > 0))
+    columns = np.flatnonzero(objective.penalty.free & (objective.survey.moments.max_abs > 0))
     if not columns.size:
         return None
     basis = None
     with np.errstate(all="ignore"):
         if columns.size < objective.source.n_rows:
             point = objective.evaluate(result.params)
-            if result.converged and overlap.sample_overlaps(objective, point, columns, result.gap):
+            dual = result.dual
+            if dual is None or not dual.change < 1:
+                dual = DualPoint(np.zeros(objective.size), point.loss_gradient, 0.0)
+            if result.converged and overlap.sample_overlaps(objective, point, dual, columns):
                 return None
             basis = Coordinates(objective, columns) if columns.size <= _WHITENED else None
-            if basis and overlap.all_overlap(objective, point, basis):
+            if basis and overlap.all_overlap(objective, point, dual, basis):
                 return None
         return _search(objective, result, columns, basis)
 
@@ -56,9 +65,14 @@ def _squares(objective: Objective) -> Array:
     return np.maximum(squares - objective.fit_intercept * sums**2 / weight, 0)
 
 
+def _sway(objective: Objective, result: Result) -> Array:
+    """How far each coefficient can move a score."""
+    return np.abs(objective.coef(result.params)) * objective.survey.moments.max_abs[:, None]
+
+
 def _strongest(objective: Objective, result: Result, columns: Array) -> Array:
     """The columns that can move the fit's scores furthest: as many as make a quick search."""
-    sway = np.abs(objective.coef(result.params)).max(axis=1) * objective.survey.moments.reach
+    sway = _sway(objective, result).max(axis=1)
     count = max(_QUICK - objective.loss.n_intercepts, 0) // objective.loss.n_scores
     return np.sort(columns[np.argsort(-sway[columns], kind="stable")[:count]])
 
@@ -66,13 +80,15 @@ def _strongest(objective: Objective, result: Result, columns: Array) -> Array:
 def _search(
     objective: Objective, result: Result, columns: Array, basis: Coordinates | None
 ) -> Separation | None:
-    from fastlogreg.inference import cone, projection  # SciPy's solvers are slow to import
+    from fastlogreg.separation import cone, projection  # SciPy's solvers are slow to import
 
     size = objective.positions(columns).size
     found = projection.search(objective, result, columns, basis) if size > _QUICK else None
     each = size // objective.loss.n_scores
     if found is None and each <= _AFFORDABLE and each * size <= _BY_CLASS:
-        found = cone.search(objective, columns, by_class=size > _AFFORDABLE)
+        moved = _sway(objective, result)[columns].max(axis=0)
+        classes = np.sort(np.argsort(-moved)[:_MOST_CLASSES]) if size > _AFFORDABLE else None
+        found = cone.search(objective, columns, classes)
     if found is None and size > _AFFORDABLE:
         strongest = _strongest(objective, result, columns)
         found = cone.search(objective, strongest) if strongest.size else None
@@ -92,7 +108,7 @@ def _search(
     return Separation(found.step, np.sort(ranked) if ranked.size <= _NAMED else ranked)
 
 
-def settle(objective: Objective, result: Result) -> None:
+def _settle(objective: Objective, result: Result) -> None:
     """Make a small, perfect fit repeatable: of all perfect fits, take the widest margin's.
 
     Where a solver stops on the way to infinity depends on rounding, so that weights and repeated
@@ -102,11 +118,33 @@ def settle(objective: Objective, result: Result) -> None:
     if result.history[-1] > perfect or objective.pass_cost * objective.size > _SETTLE_COST:
         return
     ridge = objective.penalty.ridge + _FAINT_RIDGE * _squares(objective)
-    faint = objective.with_penalty(objective.penalty._replace(ridge=ridge))
+    faint = objective.with_penalty(Penalty.with_strengths(ridge, objective.penalty.l1))
     faint.memory = Memory()
     again = minimise(faint, DEFAULT_TOL, _SETTLE_STEPS)
     if again.converged and objective.evaluate(again.params).value <= perfect:
         result.params = again.params
+
+
+def mark(objective: Objective, result: Result) -> bool:
+    """Whether the classes are separated. If so, the result says that it has no optimum."""
+    if result.exists or not objective.penalty.free.any() or not (found := find(objective, result)):
+        return False
+    result.stop, result.gap, result.separated = Stop.UNBOUNDED, np.inf, found.columns
+    return True
+
+
+def resolve(
+    objective: Objective, result: Result, tol: float, max_iter: int, **options: Any
+) -> Result:
+    """Settle a result of `minimise`: mark it if it is separated, or else finish it."""
+    if mark(objective, result):
+        _settle(objective, result)
+    elif result.stop is Stop.UNBOUNDED:
+        left = max_iter - result.n_iter
+        rest = minimise(objective, tol, left, result.params, exists=True, **options)
+        result = rest.following(result.history)
+        mark(objective, result)  # a search along the fit's direction may only now succeed
+    return result
 
 
 def listed(names: Sequence[Any]) -> str:
@@ -115,9 +153,9 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(map(repr, names[:_NAMED])) + rest
 
 
-def warning(separation: Separation, X: Any) -> SeparationWarning:
+def warning(separated: Array, X: Any) -> SeparationWarning:
     """The warning, with the names of X's columns if it has any."""
-    columns = separation.columns.tolist()
+    columns = separated.tolist()
     names = list(X.columns[columns]) if hasattr(getattr(X, "columns", None), "tolist") else columns
     subject = "Column {} separates" if len(columns) == 1 else "Columns {} separate"
     return SeparationWarning(

@@ -9,7 +9,9 @@ from fastlogreg.sources.sparse import Compressed
 
 _FEWEST_VALUES = 500_000  # in a smaller X, passes are the lesser part of a fit
 _FEWEST_ROWS = 500  # and a shorter one is solved in the span of its rows, or on a few columns
-_HOLLOW = 6  # with under one value in this many other than 0, sparse passes are twice as quick
+_LEAST_SPARSITY = (
+    6  # with under one value in this many other than 0, sparse passes are twice as quick
+)
 _ROOM = 1.5  # times the values that a few rows suggest
 _SPARE_BYTES = 16 << 20  # less than for other copies, as this one lasts for the whole fit
 
@@ -45,7 +47,7 @@ def compressed(source: MemorySource) -> MemorySource:
     expected = (np.count_nonzero(probed) / len(probed) + 1) * source.n_rows
     room = int(_ROOM * expected)
     small = room < 2**30 and matrix.may_copy(room * 12 / matrix.dtype.itemsize, _SPARE_BYTES)
-    if _HOLLOW * expected > source.n_entries or not small:
+    if _LEAST_SPARSITY * expected > source.n_entries or not small:
         return source
     source.tally.passes += 1
     if copy := _copy(matrix, room, source.threads):

@@ -17,7 +17,7 @@ _WELL_POSED = 1e-5  # a least eigenvalue that leaves a plain Gram matrix eleven 
 _RESOLVED = 1e-10  # smaller eigenvalues are measured again, on the whitened columns
 # A direction is collinear if its variance is below these shares of its columns' variances and of
 # their squared centres. The second is the rounding of the values themselves.
-_OF_VARIANCE, _OF_CENTRE = 1e-22, 1e-29
+COLLINEAR, VALUE_ROUNDING = 1e-22, 1e-29
 INVOLVED = 1e-6  # a term's part in a direction counts from here; rounding leaves far less
 _SQUARES = 12  # matrices the size of the Hessian that are held at once
 
@@ -47,7 +47,7 @@ class Coordinates:
         self.weight = self._first[:, -1, -1].sum() + 1e-300
         self._mean = self._first[:, -1, :-1].sum(axis=0) / self.weight * objective.fit_intercept
         squares = np.einsum("kii->i", self._first)[:-1] / self.weight
-        variance, rounding = squares - self._mean**2, _OF_CENTRE * self.plain.centre**2
+        variance, rounding = squares - self._mean**2, VALUE_ROUNDING * self.plain.centre**2
         live = variance > 1e-14 * squares + rounding
         self.spread = np.sqrt(np.where(live, variance, 1.0))
         turn, self._well_posed = self._roughly_whitened(live)
@@ -57,7 +57,7 @@ class Coordinates:
             values, vectors = np.linalg.eigh(grams(self._frame(turn)).sum(axis=0)[:count, :count])
             values, turn = values / self.weight, turn @ vectors
             del vectors
-            real = values > (_OF_VARIANCE * variance + rounding) @ turn**2 + 1e-14
+            real = values > (COLLINEAR * variance + rounding) @ turn**2 + 1e-14
             null = np.hstack([null, turn[:, ~real]])
             turn = turn[:, real]
             turn /= np.sqrt(values[real])

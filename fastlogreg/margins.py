@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss, Ordinal
-from fastlogreg.sources import MemorySource
+from fastlogreg.sources import Rows
 from fastlogreg.sources.base import Frame
 
 _SLAB_VALUES = 1 << 18  # 2 MB: a slab and its temporaries stay near the cache
@@ -24,16 +24,12 @@ def slabs(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-def centred(part: MemorySource, rows: slice | Array, frame: Frame) -> Array:
+def centred(part: Rows, rows: slice | Array, frame: Frame) -> Array:
     """Some rows of the frame's columns, as a dense array, less their centres."""
     index = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-    values = part.matrix.dense(index, frame.columns)
+    values = part.values(index, frame.columns)
     values -= frame.centre
     return values
-
-
-def weights_of(part: MemorySource, rows: slice) -> Array:
-    return part.weights[rows] if part.weights.size else np.ones(rows.stop - rows.start)
 
 
 def signs(loss: Loss, labels: Array) -> Array:
@@ -61,8 +57,8 @@ def on_scores(loss: Loss, pulls: Array, labels: Array) -> Array:
     return moved
 
 
-def doubts(loss: Loss, scores: Array, labels: Array) -> Array:
-    """The probability of the wrong side of each margin, which is the loss's pull on it."""
+def wrong_side(loss: Loss, scores: Array, labels: Array) -> Array:
+    """The probability of the wrong side of each margin, which is the loss's slope along it."""
     wrong = (
         softmax(scores, axis=0) if loss.couples_classes else expit(-margins(loss, scores, labels))
     )
@@ -78,7 +74,7 @@ def on_params(loss: Loss, values: Array, pulls: Array, fit_intercept: bool) -> A
 
 def residuals(loss: Loss, scores: Array, intercept: Array, labels: Array) -> Array:
     """The derivative of each row's loss in each of its scores."""
-    pulls = doubts(loss, scores, labels)
+    pulls = wrong_side(loss, scores, labels)
     if isinstance(loss, Ordinal):  # a class between two cuts also pushes them apart
         steps = np.diff(intercept)
         pulls -= np.concatenate([[0], np.exp(steps) / np.expm1(steps), [0]])[labels]

@@ -1,0 +1,1 @@
+"""Whether an optimum exists: the unpenalised columns must not separate the classes."""

@@ -1,0 +1,49 @@
+"""Small problems, handed whole to the compiled Newton's method of `kernels.newton`."""
+
+import math
+
+import numpy as np
+
+from fastlogreg.kernels import newton
+from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Ordinal
+from fastlogreg.objective import Objective
+from fastlogreg.solvers import costs
+from fastlogreg.solvers.result import Goal, Result, Stop
+
+NAME = "compiled Newton"
+
+
+def applies(objective: Objective) -> bool:
+    loss = objective.loss
+    softmax_lasso = loss.couples_classes and not objective.penalty.smooth
+    return not (objective.source.rows() is None or isinstance(loss, Ordinal) or softmax_lasso)
+
+
+def pays(objective: Objective) -> bool:
+    return costs.suits_compiled(objective)
+
+
+def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | None:
+    """The optimum; None if the problem is awkward enough to need the general solver."""
+    rows, loss, penalty = objective.source.rows(), objective.loss, objective.flat_penalty
+    assert rows is not None
+    params = (objective.null[0] if start is None else start).copy()
+    history = np.empty(min(goal.max_iter, newton.MOST_STEPS) + 1)
+    n_iter, gap = newton.newton(
+        rows.values(), objective.centre, loss.tile, loss.n_scores, loss.couples_classes,
+        *rows.response[:3], penalty.ridge, penalty.l1, goal.inexact, params, history,
+        newton.room_for(rows.n_rows, objective.size, loss.n_scores),
+    )  # fmt: skip
+    if n_iter < 0:
+        return None
+    rows.tally.passes += n_iter + 1
+    values = history[: n_iter + 1].tolist()
+    if not goal.inexact:
+        gap += objective.rounding(params, values[-1])
+        if not gap <= goal.allowed(values[-1]):
+            return None
+    if goal.watch:
+        for value in values[1:]:
+            goal.watch(NAME, value, min(max(value - values[-1], 0.0) + gap, value))
+    return Result(params, values, Stop.CONVERGED, gap, exists=math.isfinite(gap))
