@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Problem
 from sklearn import config_context, linear_model
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, f1_score, make_scorer, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
@@ -180,3 +181,68 @@ def test_without_refit_the_mean_is_of_the_values_given(draw):
     chosen = alphas[model.scores_[:, 0].argmax(axis=1)]
     assert len(set(chosen)) > 1
     assert_allclose([model.alpha_, model.C_], [chosen.mean(), 1 / chosen.mean()])
+
+
+def test_the_one_standard_error_rule_picks_the_least_c_near_the_best(draw):
+    X, y = draw(150, 8)
+    Cs = np.random.default_rng(0).permutation(np.logspace(-2, 1, 16))
+    best = LogisticRegressionCV(Cs=Cs).fit(X, y)
+    scores = best.scores_[:, 0]
+    top = scores[:, Cs == best.C_]
+    expected = Cs[scores.mean(axis=0) >= top.mean() - top.std(ddof=1) / 5**0.5].min()
+    assert Cs.min() < expected < best.C_
+    model = LogisticRegressionCV(Cs=Cs, rule="1se").fit(X, y)
+    assert expected == model.C_
+    assert_array_equal(model.coef_, LogisticRegression(C=expected).fit(X, y).coef_)
+    model.set_params(refit=False).fit(X, y)
+    assert_allclose(model.coef_, model.coefs_paths_[:, 0, Cs == expected].mean(axis=0)[0, :, :-1])
+    with pytest.raises(ValueError, match="two folds"):
+        model.set_params(cv=[(np.arange(100), np.arange(100, 150))]).fit(X, y)
+    with pytest.raises(ValueError, match="'best' or '1se'"):
+        model.set_params(rule="min").fit(X, y)
+
+
+def test_an_automatic_grid_covers_every_l1_ratio(draw):
+    X, y = draw(80, 3)
+    model = LogisticRegressionCV(Cs="auto", l1_ratios=[0.5, 1], cv=2).fit(X, y)
+    first = 1 / np.abs(X.T @ (y - y.mean())).max()
+    assert_allclose(model.Cs_, np.geomspace(first / 2, first * 1e4, 100))
+    assert model.optimality_gaps_.shape == model.scores_.shape == (2, 2, 100)
+    assert_array_equal(model.to_sklearn().Cs_, model.Cs_)
+    by_alpha = LogisticRegressionCV(alphas="auto", l1_ratios=[0.5, 1], cv=2).fit(X, y)
+    assert by_alpha.C_ == model.C_
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_each_fit_to_a_fold_has_a_true_bound(draw, l1_ratio):
+    X, y = draw(120, 4)
+    model = LogisticRegressionCV(Cs=[0.1, 10], l1_ratios=[l1_ratio], cv=KFold(2), max_iter=1)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model.fit(X, y)
+    for (f, _, c), gap in np.ndenumerate(model.optimality_gaps_):
+        rows, C = list(KFold(2).split(X))[f][0], model.Cs_[c]
+        problem, fit = Problem(X[rows], y[rows], "binary", C, l1_ratio), model.coefs_paths_[f, 0, c]
+        best = LogisticRegression(C=C, l1_ratio=l1_ratio, tol=1e-8).fit(X[rows], y[rows])
+        assert problem.value(fit[:, :-1].T, fit[:, -1]) - problem.value_of(best) <= gap < np.inf
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_bound_without_refit_is_that_of_the_averaged_coefficients(draw, n_classes):
+    X, y = draw(90, 4, n_classes)
+    model = LogisticRegressionCV(Cs=5, refit=False).fit(X, y)
+    problem = Problem(X, y, "softmax", model.C_)
+    best = LogisticRegression(C=model.C_, tol=1e-8).fit(X, y)
+    gap = problem.value_of(model) - problem.value_of(best)
+    assert 1e-4 < gap <= model.optimality_gap_ < gap + 1e-4
+
+
+def test_separation_in_a_fold_alone_is_named(draw):
+    X, y = draw(120, 3)
+    X[:, 2] = y * (np.arange(120) % 2)
+    X[np.argmin(y), 2] = 1  # the one row that prevents separation, which the first fold holds out
+    with pytest.warns(SeparationWarning, match=r"2 of the 10 .* fold 0, .* Column 2") as caught:
+        model = LogisticRegressionCV(Cs=2, penalty_factor=[1, 1, 0]).fit(X, y)
+    assert caught[0].message.columns == [2]
+    assert not model.converged_
+    assert model.optimality_gap_ < 1e-4
+    assert_array_equal(np.isinf(model.optimality_gaps_).any(axis=(1, 2)), np.arange(5) == 0)

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context, get_config
 from sklearn import linear_model as sklearn_linear
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogreg.estimators import callbacks, fitting, scoring
-from fastlogreg.estimators.classes import Data
+from fastlogreg.estimators.classes import Data, narrow
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.export import plain_copy
+from fastlogreg.estimators.grids import given_grid, grid_from_data, is_auto
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.options import (
     check_option,
@@ -26,7 +27,6 @@ from fastlogreg.estimators.options import (
     is_unset,
     strength,
 )
-from fastlogreg.estimators.path import grid
 from fastlogreg.estimators.search import Search
 from fastlogreg.kernels.jit import Array
 from fastlogreg.labels import as_vector, encode
@@ -41,9 +41,9 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
 
     Parameters
     ----------
-    Cs : int or list of float
-        The values to try, or how many to try from 1e-4 to 1e4.
-    alphas : int or list of float
+    Cs : int, list of float or "auto"
+        The values to try, or how many to try from 1e-4 to 1e4. "auto" is 100 that suit the data.
+    alphas : int, list of float or "auto"
         The same, as 1 / C. Set one or the other.
     l1_ratios : list of float
         The values to try; by default 0 alone. An explicit `penalty` overrides them.
@@ -53,6 +53,8 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         By default the log loss, negated. Scores are weighted by `sample_weight`.
     refit : bool
         Fit all the rows at the best values; or else average each fold's best coefficients.
+    rule : "best" or "1se"
+        Choose the best mean score; or the least C within a standard error of that.
 
     The other arguments are those of `LogisticRegression`.
 
@@ -60,8 +62,10 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
     ----------
     C_, alpha_, l1_ratio_ : float
     Cs_, alphas_, l1_ratios_ : arrays
-    scores_, n_iter_ : arrays of shape (folds, l1_ratios, Cs)
+    scores_, n_iter_, optimality_gaps_ : arrays of shape (folds, l1_ratios, Cs)
     coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, features + intercept)
+    converged_ : bool
+        Whether every fit, to the folds and to all the rows, converged. If not, `fit` warned.
 
     The other attributes are those of `LogisticRegression`.
     """
@@ -94,6 +98,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         use_legacy_attributes: bool = False,
         penalty_factor: Any = None,
         threshold: float = 0.5,
+        rule: str = "best",
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -116,6 +121,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self.use_legacy_attributes = use_legacy_attributes
         self.penalty_factor = penalty_factor
         self.threshold = threshold
+        self.rule = rule
 
     # `fit` sets these four. They are cached properties so that a stored value hides them, and so
     # that they hide scikit-learn's properties of the same names, which cannot be set.
@@ -135,9 +141,14 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
     def alphas_(self) -> Array:
         return 1 / self.Cs_
 
-    def _grid(self) -> tuple[Array, Array]:
+    def _grid(self, data: Data, ratios: Array) -> tuple[Array, Array]:
         """The Cs to try, and their alphas. Whichever were given are kept exactly."""
-        Cs = grid(inverse_strength(self.Cs, self.alphas, _N_CS, "Cs or alphas"))
+        alphas = _N_CS if is_auto(self.alphas) and is_unset(self.Cs, _N_CS) else self.alphas
+        if is_auto(alphas):
+            raise ValueError("Set either Cs or alphas, but not both.")
+        Cs = inverse_strength(self.Cs, alphas, _N_CS, "Cs or alphas")
+        auto = is_auto(Cs) or is_auto(self.alphas)
+        Cs = grid_from_data(self, data, ratios) if auto else given_grid(Cs)
         return Cs, np.array(self.alphas, np.float64) if np.ndim(self.alphas) else 1 / Cs
 
     def _ratios(self) -> Array:
@@ -220,11 +231,14 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: dict[str, Any]
     ) -> Warning | None:
         check_options(self)
-        (Cs, alphas), ratios = self._grid(), self._ratios()
+        if not (isinstance(self.rule, str) and self.rule in ("best", "1se")):
+            raise ValueError(f"The 'rule' parameter must be 'best' or '1se'; got {self.rule!r}.")
+        ratios = self._ratios()
         data = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
         if not isinstance(data.source, MemorySource):
             raise ValueError("Cross-validation needs data in memory. Use logistic_path on a split.")
         data.source.check_finite()
+        Cs, alphas = self._grid(data, ratios)
         to_splitter, to_scorer = self._route("fit", sample_weight=sample_weight, **metadata)
         if "sample_weight" in to_scorer:
             weights = to_scorer["sample_weight"]
@@ -232,32 +246,47 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         splits = self._splits(X, y, data, to_splitter)
         search = Search(self, data, len(splits), ratios, Cs)
         search.run(X, splits, to_scorer)
-        if self.refit:
-            r, c = search.best_overall()
+        if self.rule == "1se":
+            r, c = search.within_one_standard_error()
         else:
-            folds, r, c = search.best_by_fold()
+            r, c = search.best_overall() if self.refit else search.best_by_fold()
         C, alpha, ratio = (float(each.mean()) for each in (Cs[c], alphas[c], ratios[r]))
         if not self.refit and not is_unset(self.Cs, _N_CS):  # the mean is of whichever was given
             alpha = 1 / C
         elif not self.refit and not is_unset(self.alphas, _N_CS):
             C = 1 / alpha if alpha else np.inf
         # Without `refit`, a fit to all the rows still shows whether they are separated.
-        fitted, warning = self._solve(X, data, strength(self.penalty, C, ratio))
+        penalty = strength(self.penalty, C, ratio)
+        fitted, warning = self._solve(X, data, penalty)
         if not self.refit:
-            mean = search.paths[folds, r, c].mean(axis=0)
-            fitted |= {"coef_": mean[:, :-1].copy(), "intercept_": mean[:, -1].copy()}
-            fitted["converged_"] = not search.n_short and warning is None
-        if search.n_short and warning is None:
-            warning = ConvergenceWarning(
-                f"{search.n_short} of the {search.n_iter.size} fits to folds stopped short of the "
-                "optimum. Raise `max_iter`, or leave out the largest values of C."
-            )
+            mean = search.paths[search.averaged_folds(), r, c].mean(axis=0)
+            averaged = {"coef_": mean[:, :-1].copy(), "intercept_": mean[:, -1].copy()}
+            fitted["optimality_gap_"] += self._excess(data, penalty, averaged, fitted)
+            fitted |= averaged
+        warning = warning or search.verdict()
+        fitted["converged_"] = warning is None
         fitted |= {"C_": C, "alpha_": alpha, "l1_ratio_": ratio}
         fitted |= {"Cs_": Cs, "alphas_": alphas, "l1_ratios_": ratios}
         fitted |= {"scores_": search.scores, "n_iter_": search.n_iter}
+        fitted["optimality_gaps_"] = search.gaps
         fitted["coefs_paths_"] = search.paths if self.fit_intercept else search.paths[..., :-1]
         self._adopt(X, fitted)
         return warning
+
+    def _excess(
+        self, data: Data, penalty: tuple[float, float], one: dict[str, Any], other: dict[str, Any]
+    ) -> float:
+        """A bound on how far F, on all the rows, is greater for one model than for the other."""
+        if data.kept.size == 1:
+            return 0.0
+        loss, _ = fitting.choose_loss(self.multi_class, data.kept.size)
+        objective, points = fitting.make_objective(self, data.source, loss, *penalty), []
+        for fit in (one, other):
+            coef, intercept = narrow(
+                fit["coef_"], fit["intercept_"], data.kept, self.multi_class == "ovr"
+            )
+            points.append(objective.evaluate(objective.pack(coef.T, intercept)))
+        return max(points[0].value - points[1].value, 0.0) + sum(map(objective.noise, points))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any
@@ -274,8 +303,9 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
 
     def to_sklearn(self) -> Any:
         """The same fit as scikit-learn's own `LogisticRegressionCV`. See `LogisticRegression`."""
-        (Cs, alphas), ratios = self._grid(), self._ratios()
-        arguments: dict[str, Any] = {"Cs": Cs, "alphas": alphas, "l1_ratios": ratios}
+        self._check_fitted()
+        ratios = self._ratios()
+        arguments: dict[str, Any] = {"Cs": self.Cs_, "alphas": self.alphas_, "l1_ratios": ratios}
         if not scoring.is_default(self.scoring):
             arguments["scoring"] = self.scoring
         arguments["use_legacy_attributes"] = False

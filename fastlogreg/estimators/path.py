@@ -1,17 +1,19 @@
 """Fits along a grid of C, each started from the last."""
 
+import copy
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.classes import sole_class_fit, widen
+from fastlogreg.estimators.classes import Data, linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
+from fastlogreg.estimators.grids import given_grid, grid_from_data, is_auto
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.options import TUNED, check_options, penalty_factors, strength
 from fastlogreg.kernels.jit import Array
+from fastlogreg.limits import require_memory
 from fastlogreg.objective import Objective
 from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise_together
@@ -20,23 +22,32 @@ from fastlogreg.solvers.result import Result
 _TOGETHER = 12  # fits that share a pass: with more, each costs no less
 
 
-class Path(NamedTuple):
-    """`coefs` is (Cs, classes or 1, features), and `intercepts` is (Cs, classes or 1)."""
-
+class _Arrays(NamedTuple):
     Cs: Array
     coefs: Array
     intercepts: Array
     classes: Array
 
 
-def grid(Cs: Any) -> Array:
-    """The values given, or that many from 1e-4 to 1e4, evenly spaced in logarithm."""
-    values = (
-        np.logspace(-4, 4, max(int(Cs), 0)) if isinstance(Cs, Integral) else np.array(Cs, float)
-    )
-    if values.ndim != 1 or not values.size or not (values > 0).all():
-        raise ValueError(f"Cs must be a count or a list of values above 0; got {Cs!r}.")
-    return values
+class Path(_Arrays):
+    """The fits along a grid of C. As a tuple, it is (Cs, coefs, intercepts, classes).
+
+    `coefs` is (Cs, classes or 1, features), and `intercepts` is (Cs, classes or 1).
+    """
+
+    _template: LogisticRegression  # has the arguments, and the names of the features
+    _attributes: list[dict[str, Any]]  # of each fit, but for its coefficients and intercepts
+
+    @property
+    def optimality_gaps(self) -> Array:
+        """At each C, a proved upper bound on F less its minimum."""
+        return np.array([fitted["optimality_gap_"] for fitted in self._attributes])
+
+    def model(self, i: int) -> LogisticRegression:
+        """The fitted estimator at `Cs[i]`. It shares nothing with the path."""
+        model = copy.copy(self._template).set_params(C=float(self.Cs[i]))
+        vars(model).update(self._attributes[i], coef_=self.coefs[i], intercept_=self.intercepts[i])
+        return copy.deepcopy(model)
 
 
 def _side_by_side(model: Any, path: list[Objective], guide: list[Array]) -> dict[int, Result]:
@@ -87,34 +98,52 @@ def walk(
         yield at, here, result
 
 
+def _fits(
+    model: LogisticRegression, X: Any, data: Data, Cs: Array
+) -> Iterator[tuple[int, dict[str, Any], Warning | None]]:
+    """The position of each C, the attributes of the fit there, and any warning that it deserves."""
+    if data.kept.size == 1:
+        coef, intercept, fitted = sole_class_fit(data.source)
+        for at in range(Cs.size):
+            yield at, fitted | linear_model(data, coef, intercept, model.multi_class), None
+        return
+    loss, _ = fitting.choose_loss(model.multi_class, data.kept.size)
+    objective, earlier_passes = fitting.make_objective(model, data.source, loss, 1.0, 0.0), 0
+    for at, here, result in walk(model, objective, Cs, model.l1_ratio):
+        fitted = fitting.describe(here, result)
+        fitted |= linear_model(data, *fitting.own_units(here, result.params), model.multi_class)
+        fitted["n_passes_"] -= earlier_passes
+        earlier_passes += fitted["n_passes_"]
+        if model.solver == "sgd":  # `partial_fit` goes on from here
+            fitted |= {"rows_seen_": data.source.n_rows, "weight_seen_": data.source.weight}
+        yield at, fitted, fitting.verdict(model, here, result, X)
+
+
 def logistic_path(
     X: Any, y: Any, Cs: Any = 10, *, sample_weight: Any = None, offset: Any = None, **options: Any
 ) -> Path:
-    """The coefficients at each of `Cs`, in the order given. `options` are LogisticRegression's."""
+    """The fit at each of `Cs`, in the order given. `options` are LogisticRegression's.
+
+    `Cs` is a list, or how many to try from 1e-4 to 1e4, or "auto" for 100 that suit the data.
+    """
     if "C" in options or "alpha" in options:
         raise ValueError("logistic_path takes Cs, not C or alpha.")
-    model, Cs = LogisticRegression(**options), grid(Cs)
+    model = LogisticRegression(**options)
     check_options(model)
-    source, classes, _, kept = training_data(
-        X, y, sample_weight, offset, model.class_weight, model.n_jobs
-    )
-    n_scores = len(classes) if len(classes) > 2 else 1
-    coefs, intercepts = (
-        np.empty((Cs.size, n_scores, source.n_features)),
-        np.empty((Cs.size, n_scores)),
-    )
-    layout = kept, len(classes), model.multi_class == "ovr"
-    if kept.size == 1:
-        coef, intercept, _ = sole_class_fit(source)
-        coefs[:], intercepts[:] = widen(coef, intercept, *layout)
-        return Path(Cs, coefs, intercepts, classes)
-    loss, _ = fitting.choose_loss(model.multi_class, kept.size)
-    objective = fitting.make_objective(model, source, loss, 1.0, 0.0)
+    Cs = None if is_auto(Cs) else given_grid(Cs)
+    data = training_data(X, y, sample_weight, offset, model.class_weight, model.n_jobs)
+    if Cs is None:
+        Cs = grid_from_data(model, data, [strength(model.penalty, 1.0, model.l1_ratio)[1]])
+    shape = Cs.size, len(data.classes) if len(data.classes) > 2 else 1, data.source.n_features
+    require_memory(8 * np.prod(shape, dtype=float), "Keeping the coefficients", "Use fewer Cs.")
+    path = Path(Cs, np.empty(shape), np.empty(shape[:2]), data.classes)
+    path._template, path._attributes = model, [{}] * Cs.size
     with fitting.progress(model.verbose, "fit") as show:
-        for at, here, result in walk(model, objective, Cs, model.l1_ratio):
-            fitting.warn(fitting.verdict(model, here, result, X))
-            coef, intercept = fitting.own_units(here, result.params)
-            coefs[at], intercepts[at] = widen(coef, intercept, *layout)
+        for at, fitted, warning in _fits(model, X, data, Cs):
+            fitting.warn(warning)
+            path.coefs[at], path.intercepts[at] = fitted.pop("coef_"), fitted.pop("intercept_")
+            path._attributes[at] = fitted
             if show:
                 show(f"C = {Cs[at]:.3g}")
-    return Path(Cs, coefs, intercepts, classes)
+    model._adopt(X, {})
+    return path

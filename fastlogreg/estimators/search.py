@@ -28,7 +28,8 @@ class Search:
         self.paths = np.full((*shape, *each), np.nan)  # the last column holds the intercepts
         self.scores, self.n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
         self.complete = np.zeros(n_folds, bool)  # whether a fold trained on every class
-        self.n_short = 0  # fits that stopped short of the optimum
+        self.gaps = np.full(shape, np.nan)  # bounds on F less its minimum
+        self._failures: list[tuple[int, float, Warning]] = []  # the fold, the C and the reason
         self._guides: dict[Any, list[Fit]] = {}  # the latest path on each set of classes
 
     def run(self, X: Any, splits: list[tuple[Array, Array]], metadata: dict[str, Any]) -> None:
@@ -56,14 +57,15 @@ class Search:
                     )
                 layout = kept[fold.data.kept], len(classes), model.multi_class == "ovr"
                 for r in range(self._ratios.size):
-                    fits = self._path(fold, f, r, show)
+                    fits = self._path(X, fold, f, r, show)
                     self.paths[f, r] = [
                         np.column_stack(widen(coef, intercept, *layout)) for coef, intercept in fits
                     ]
                     self.scores[f, r] = fold.scores(fits, X) if kept.size > 1 else 0.0
 
-    def _path(self, fold: Fold, f: int, r: int, show: Any) -> list[Fit]:
+    def _path(self, X: Any, fold: Fold, f: int, r: int, show: Any) -> list[Fit]:
         if fold.data.kept.size == 1:
+            self.gaps[f, r] = 0.0
             return [sole_class_fit(fold.data.source)[:2]] * self._Cs.size
         fits: list[Any] = [None] * self._Cs.size
         key = r, fold.data.kept.tobytes()
@@ -76,26 +78,57 @@ class Search:
             Cs, ratio = Cs / scale, ratio / scale
         for c, objective, result in walk(self._model, fold.objective, Cs, ratio, guide):
             fits[c] = fitting.own_units(objective, result.params)
-            self.n_iter[f, r, c] = result.n_iter
-            self.n_short += 0 if result.converged else 1
+            self.n_iter[f, r, c], self.gaps[f, r, c] = result.n_iter, result.gap
+            if warning := fitting.verdict(self._model, objective, result, X):
+                self._failures.append((f, self._Cs[c], warning))
             if show:
                 show(f"of {self.n_iter.size}")
         self._guides[key] = fits
         return fits
 
+    def verdict(self) -> Warning | None:
+        """If some fits did not converge, the warning of the first, with its place and the count."""
+        if not self._failures:
+            return None
+        f, C, warning = self._failures[0]
+        place = (
+            f"{len(self._failures)} of the {self.n_iter.size} fits to folds did not converge. "
+            f"The first was in fold {f}, at C = {C:.3g}."
+        )
+        warning.args = (f"{place} {warning.args[0]}", *warning.args[1:])
+        return warning
+
     def best_overall(self) -> tuple[Array, Array]:
         """The positions of the l1_ratio and the C whose mean score is the best."""
         return _best(self._ranked(self._scored()).mean(axis=0, keepdims=True))
 
-    def best_by_fold(self) -> tuple[Array, Array, Array]:
-        """The folds that have a score and every class, and the positions of each one's best."""
+    def within_one_standard_error(self) -> tuple[Array, Array]:
+        """The same for the best l1_ratio's least C whose mean is within a standard error of that.
+
+        This is the rule of Breiman et al., "Classification and Regression Trees" (1984).
+        """
+        r, c = self.best_overall()
+        scores = self._ranked(self._scored())[:, r[0]]
+        if len(scores) < 2:
+            raise ValueError("`rule='1se'` needs the scores of two folds or more; there is one.")
+        means, best = scores.mean(axis=0), scores[:, c[0]]
+        error = best.std(ddof=1) / np.sqrt(best.size) if np.isfinite(best).all() else 0.0
+        near = np.flatnonzero(means >= means[c[0]] - error)
+        return r, near[[self._Cs[near].argmin()]]
+
+    def best_by_fold(self) -> tuple[Array, Array]:
+        """The positions of the best l1_ratio and C of each of the `averaged_folds`."""
+        return _best(self._ranked(self.averaged_folds()))
+
+    def averaged_folds(self) -> Array:
+        """The positions of the folds that have a score and every class."""
         folds = self._scored() & self.complete
         if not folds.any():
             raise ValueError(
                 "No fold has training rows of every class, so their coefficients cannot be "
                 "averaged. Use stratified or shuffled folds, or refit=True."
             )
-        return np.flatnonzero(folds), *_best(self._ranked(folds))
+        return np.flatnonzero(folds)
 
     def _scored(self) -> Array:
         scored = ~np.isnan(self.scores).all(axis=(1, 2))
