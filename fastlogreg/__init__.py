@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fastlogreg.functions import gradient_step as gradient_step
     from fastlogreg.functions import sigmoid as sigmoid
     from fastlogreg.functions import train_ovr as train_ovr
+    from fastlogreg.tables.transformer import TableEncoder as TableEncoder
     from fastlogreg.workflow.modelfile import load as load
     from fastlogreg.workflow.modelfile import save as save
     from fastlogreg.workflow.summary import summarize as summarize
@@ -28,6 +29,7 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.cv",
     "OrdinalLogisticRegression": "estimators.ordinal",
     "SeparationWarning": "errors",
+    "TableEncoder": "tables.transformer",
     "cost": "functions",
     "gradient_step": "functions",
     "load": "workflow.modelfile",

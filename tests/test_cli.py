@@ -19,8 +19,8 @@ from click.testing import CliRunner
 import fastlogreg
 from fastlogreg.cli import main
 from fastlogreg.files import delimited, reading, sheets
+from fastlogreg.tables.features import Preprocessor
 from fastlogreg.workflow import training
-from fastlogreg.workflow.features import Preprocessor
 
 WINE = Path(__file__).parents[1] / "data" / "wine.csv"
 SALES = Path(__file__).parent / "fixtures" / "sales.csv"

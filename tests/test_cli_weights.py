@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 import fastlogreg
 from fastlogreg.cli import main
+from fastlogreg.tables.dataset import Dataset
 from fastlogreg.workflow import splitting
-from fastlogreg.workflow.dataset import Dataset
 from fastlogreg.workflow.options import Roles
 from fastlogreg.workflow.training import train
 

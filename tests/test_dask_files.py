@@ -12,6 +12,7 @@ from distributed import LocalCluster
 
 from fastlogreg.cli import main
 from fastlogreg.workflow import partition_reader
+from fastlogreg.workflow.splitting import Split
 from fastlogreg.workflow.training import train
 
 
@@ -191,3 +192,22 @@ def test_errors_name_the_file(monkeypatch, table, tmp_path, sample_rows):
     assert all(part in message for part in ("part-9.csv", "row 402", "'age'", "'4o'"))
     table[:50].drop(columns="town").to_csv(folder / "part-9.csv", index=False)
     assert "part-9.csv has 'town'" in run("train", folder, code=1).stderr
+
+
+@pytest.mark.parametrize("options", ["--drop level,w --cv 2", "--drop level --weight w --seed 3"])
+def test_one_file_is_a_folder_of_one(monkeypatch, whole, options):
+    monkeypatch.setattr("fastlogreg.workflow.partitions.find_spec", lambda name: None)  # no Dask
+    assert trained(whole.parent, *options.split()) == trained(whole, *options.split())
+
+
+def test_a_file_is_split_alike_alone_and_first_in_a_folder(table, tmp_path):
+    table = table.assign(key=np.random.default_rng(1).random(len(table)))[["key", "age", "label"]]
+    table[::2].to_csv(tmp_path / "0.csv", index=False)
+    table[1::2].to_csv(tmp_path / "1.csv", index=False)
+    alone, both = (train(each).shown.features["key"] for each in (tmp_path / "0.csv", tmp_path))
+    assert alone.tolist() == both[: len(alone)].tolist()
+
+
+def test_tiny_files_hold_out_their_share_between_them():
+    held = [Split(0.3, 0).held_rows(np.array([0, 0, 1, 1]), place) for place in range(200)]
+    assert np.mean(held) == pytest.approx(0.3, abs=0.02)

@@ -14,9 +14,10 @@ from sklearn import metrics as oracle
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import PolynomialFeatures
 
-from fastlogreg.workflow import features, metrics
-from fastlogreg.workflow.dataset import Dataset
-from fastlogreg.workflow.features import Preprocessor
+from fastlogreg.tables import matrix
+from fastlogreg.tables.dataset import Dataset
+from fastlogreg.tables.features import Preprocessor
+from fastlogreg.workflow import metrics
 from fastlogreg.workflow.output import atomic_write, check_outputs, write_csv
 
 
@@ -47,7 +48,7 @@ def test_many_categories_are_sparse_with_the_same_values(monkeypatch):
     data = dataset(x=np.arange(600.0), c=pd.Categorical([f"k{at % 300}" for at in range(600)]))
     preprocessor = Preprocessor.fit(data)
     X = preprocessor.transform(data)
-    monkeypatch.setattr(features, "DENSE_WIDTH", 1000)
+    monkeypatch.setattr(matrix, "DENSE_WIDTH", 1000)
     assert sparse.issparse(X)
     np.testing.assert_array_equal(X.toarray(), preprocessor.transform(data))
 
@@ -103,7 +104,10 @@ def test_metrics_agree_with_scikit_learn(count, positive):
     y, weights = rng.integers(count, size=200), rng.uniform(size=200)
     probabilities = rng.dirichlet(np.ones(count), 200)
     predicted = probabilities.argmax(axis=1)
-    found = metrics.score(y, predicted, probabilities, weights, list("abcd")[:count], positive)
+    confusion = metrics.confusion_matrix(y, predicted, weights, count)
+    found = metrics.accuracy(confusion) | metrics.rates(confusion, positive)
+    found["roc_auc"] = metrics.roc_auc(y, probabilities, weights, positive)
+    found["log_loss"] = metrics.log_loss(y, probabilities, weights)
     chosen = list(range(count)) if positive is None else [positive]
     weighted = {"sample_weight": weights}
     precision, recall, f1, _ = oracle.precision_recall_fscore_support(
@@ -126,9 +130,10 @@ def test_metrics_agree_with_scikit_learn(count, positive):
 
 def test_undefined_metrics_are_none():
     zeros = np.zeros(3, int)
-    found = metrics.score(zeros, zeros, np.tile([0.9, 0.1], (3, 1)), None, ["a", "b"], 1)
-    assert [found[name] for name in ("precision", "recall", "roc_auc")] == [None] * 3
-    assert found["confusion_matrix"] == [[3, 0], [0, 0]]
+    confusion = metrics.confusion_matrix(zeros, zeros, None, 2)
+    assert confusion.tolist() == [[3, 0], [0, 0]]
+    assert [metrics.rates(confusion, 1)[name] for name in ("precision", "recall")] == [None] * 2
+    assert metrics.roc_auc(zeros, np.tile([0.9, 0.1], (3, 1)), None, 1) is None
 
 
 def test_csv_output_has_no_formulas_and_keeps_plain_numbers():

@@ -12,10 +12,10 @@ import fastlogreg
 from fastlogreg.cli import main
 from fastlogreg.cli.arguments import as_options
 from fastlogreg.files import delimited, sheets
+from fastlogreg.tables.features import Preprocessor
+from fastlogreg.tables.overview import column_table
 from fastlogreg.workflow.dataset import read_training
-from fastlogreg.workflow.features import Preprocessor
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.overview import column_table
 from fastlogreg.workflow.training import train
 
 

@@ -88,6 +88,9 @@ roles = _all(
         type=click.Choice(["frequency", "sampling"]),
         help="Repeats of a row, or a survey's weights. [default: frequency, for whole numbers]",
     ),
+    click.option(
+        "--trials", metavar="COLUMN", help="Each row's trials; the target counts its successes."
+    ),
     _columns("--drop", "Leave these out. Repeat the option, or list them as a,b."),
     _columns("--categorical", "Read these as categories."),
     _columns("--numeric", "Read these as numbers, even if they look like identifiers."),

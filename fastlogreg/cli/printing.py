@@ -67,7 +67,9 @@ def training(result: Training) -> None:
     state = "converged" if facts["converged"] else "did not converge"
     penalty = f", C = {facts['C']:g}" if facts["C"] is not None else ""
     click.echo(f"Model: {facts['model']}{penalty}; {state} in {facts['iterations']:,} steps")
-    if result.weight_type:
+    if trials := result.model.recipe.schema.trials:
+        click.echo(plain(f"Successes among the trials in {trials}; the metrics count trials"))
+    elif result.weight_type:
         column = result.model.recipe.schema.weight
         click.echo(plain(f"Rows weighted by {column}, as {result.weight_type} weights"))
     for title, key in (("Cost per row", "cost"), ("Size of the gradient", "gradient")):

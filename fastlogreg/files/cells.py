@@ -111,20 +111,31 @@ class Cells:
         return pc.fill_null(self.array.cast(pa.string()), "")
 
     @cached_property
-    def _encoded(self) -> list[pa.DictionaryArray]:
-        """The chunks share one dictionary."""
-        return pc.dictionary_encode(self.strings).chunks or [
-            pa.array([], pa.string()).dictionary_encode()
-        ]
+    def _encoded(self) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+        if not len(self.array):
+            return np.zeros(0, np.int32), pa.array([], pa.string()), np.zeros(0, np.intp)
+        if self.is_categorical and not self.is_bytes:
+            return _used_levels(self.array.unify_dictionaries().combine_chunks())
+        if pa.types.is_boolean(self.array.type):
+            return _used_levels(self.array.combine_chunks().dictionary_encode())
+        chunks = pc.dictionary_encode(self.strings).chunks  # which share one dictionary
+        codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+        return codes, chunks[-1].dictionary, np.bincount(codes)
 
-    @cached_property
+    @property
     def codes(self) -> np.ndarray:
         """For each cell, its place in `distinct`."""
-        return np.concatenate([chunk.indices.to_numpy() for chunk in self._encoded])
+        return self._encoded[0]
 
     @property
     def distinct(self) -> pa.Array:
-        return self._encoded[-1].dictionary
+        """Each text that occurs. A null is the empty text."""
+        return self._encoded[1]
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many cells hold each of `distinct`."""
+        return self._encoded[2]
 
     @cached_property
     def probe(self) -> pa.Array:
@@ -136,7 +147,7 @@ class Cells:
     def filled(self) -> int:
         """How many cells are not gaps."""
         gap = self._is_gap(pc.ascii_trim_whitespace(self.distinct), GAPS)
-        return int(np.count_nonzero(~gap[self.codes]))
+        return int(self.counts[~gap].sum())
 
     def _is_gap(self, texts: pa.Array, gaps: Sequence[str]) -> np.ndarray:
         spellings = pa.array([*gaps, *folded(self.missing)], pa.string())
@@ -261,9 +272,8 @@ class Cells:
         tidied, kept = tidy(self.distinct), set(folded(self.not_missing)) - {""}
         gap = self._is_gap(tidied, [spelling for spelling in gaps if spelling not in kept])
         filled = np.flatnonzero(~gap)
-        counts = np.bincount(self.codes, minlength=len(keys))
         names: dict[str, str] = {}
-        for at in filled[np.argsort(-counts[filled], kind="stable")]:
+        for at in filled[np.argsort(-self.counts[filled], kind="stable")].tolist():
             names.setdefault(keys[at], spellings[at])
         if self.is_categorical and not self.is_bytes:
             declared = self.declared_levels
@@ -274,10 +284,11 @@ class Cells:
         else:
             ordered = sorted(names, key=lambda key: (key.lower(), key) if verbatim else (key,))
         places = np.full(len(keys), -1, np.int32)
-        places[filled] = pd.Index(ordered).get_indexer([keys[at] for at in filled])
-        merged = [(spellings[at], names[keys[at]]) for at in filled]
+        place_of = {key: place for place, key in enumerate(ordered)}
+        places[filled] = [place_of[keys[at]] for at in filled.tolist()]
+        merged = [(spellings[at], names[keys[at]]) for at in filled.tolist()]
         return Categories(
-            pd.Categorical.from_codes(places[self.codes], [names[key] for key in ordered]),
+            pd.Categorical.from_codes(places.take(self.codes), [names[key] for key in ordered]),
             [(spelling, name) for spelling, name in merged if spelling != name],
             tidied.filter(gap & ~self._is_gap(tidied, [""])).to_pylist(),
         )
@@ -294,6 +305,19 @@ class Cells:
 
     def texts(self) -> pd.Series:
         return self.strings.to_pandas().map(partial(unicodedata.normalize, "NFKC"))
+
+
+def _used_levels(array: pa.DictionaryArray) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+    """The codes, texts and counts of the levels that occur, without spelling out every cell."""
+    levels = pa.concat_arrays([array.dictionary.cast(pa.string()), pa.array([""])]).fill_null("")
+    codes = array.indices.cast(pa.int64()).fill_null(len(levels) - 1).to_numpy()
+    counts = np.bincount(codes, minlength=len(levels))
+    used = np.flatnonzero(counts)
+    merged = levels.take(used).dictionary_encode()
+    places = np.zeros(len(levels), np.intp)
+    places[used] = merged.indices.to_numpy()
+    sizes = np.bincount(places[used], counts[used]).astype(np.intp)
+    return places.take(codes), merged.dictionary, sizes
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -40,3 +40,14 @@ def named_column(name: str, names: Sequence[str], argument: str) -> str:
     raise ValueError(
         f"In `{argument}`, {quoted(name)} is not a column. The table has {listing(names, 20)}."
     )
+
+
+def split_names(wanted: Sequence[str | None], names: Sequence[str]) -> list[str]:
+    """Options take lists such as "a,b", unless a column has that very name."""
+    given = [wanted] if isinstance(wanted, str) else [item for item in wanted if item is not None]
+    lists = ([item] if find_column(item, names) else item.split(",") for item in map(str, given))
+    return [name.strip() for items in lists for name in items]
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column_\d+", name))

@@ -1,4 +1,4 @@
-"""Read CSV, Parquet, Excel or LIBSVM files, or a DataFrame, as batches of rows."""
+"""Read CSV, Parquet, Excel or LIBSVM files, or a table in memory, as batches of rows."""
 
 import codecs
 import csv
@@ -14,17 +14,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
-from fastlogreg.files.batches import BATCH_BYTES, Batch, column_names, join
+from fastlogreg.files.batches import BATCH_BYTES, Batch, join
 from fastlogreg.files.delimited import HEAD_BYTES, open_bytes, read_csv, read_head
+from fastlogreg.files.frames import Frame, from_frame
 from fastlogreg.files.options import Reading
 from fastlogreg.files.workbook import read_workbook
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Batch
+Source: TypeAlias = str | os.PathLike[str] | Frame | Batch
 
 BATCH_ROWS = 1 << 16  # of Parquet: large enough to hide the cost of a call, and a bound on memory
 _LABEL = rb"[-+]?[\d.]+([eE][-+]?\d+)?"
@@ -46,8 +45,8 @@ def read_table(source: Source, reading: Reading) -> Batch:
 
 def read_batches(source: Source, reading: Reading) -> Iterator[Batch]:
     """At least one batch. The format is told by the content, and "-" is standard input."""
-    if isinstance(source, pd.DataFrame | Batch):
-        yield source if isinstance(source, Batch) else _from_frame(source, reading)
+    if not isinstance(source, str | os.PathLike):
+        yield source if isinstance(source, Batch) else from_frame(source, reading)
         return
     with ExitStack() as stack:
         path = _rereadable(os.fspath(source), stack)
@@ -76,31 +75,6 @@ def _rereadable(path: str, stack: ExitStack) -> str:
     return str(copy)
 
 
-def _from_frame(frame: pd.DataFrame, reading: Reading) -> Batch:
-    arrays = [_from_series(column) for _, column in frame.items()]
-    table = pa.table(arrays, names=column_names(frame.columns))
-    return Batch(table, np.arange(1, len(frame) + 1), reading.decimal or ".", origin="typed")
-
-
-def _from_series(column: pd.Series) -> pa.Array:
-    """Arrow has no intervals, as `pd.cut` makes, and no mixed types: those become text."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if column.cat.categories.inferred_type.startswith(("mixed", "interval", "period")):
-            column = column.cat.rename_categories(str)
-    elif isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    elif pd.api.types.infer_dtype(column).startswith("mixed"):
-        column = column.astype("string")
-    return _plain(pa.array(column, from_pandas=True))
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    """The same values, in a type that Arrow's functions all take."""
-    if isinstance(array.type, pa.BaseExtensionType):  # such as a UUID
-        array = array.cast(array.type.storage_type)
-    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
-
-
 def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
     from pyarrow import parquet
 
@@ -110,39 +84,12 @@ def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",  # nanoseconds overflow beyond the year 2262
     ) as file:
-        schema, done = file.schema_arrow, 0
-        names, written = column_names(schema.names), schema.pandas_metadata or {}
-        index = tuple(
-            name
-            for name, stored in zip(names, schema.names, strict=True)
-            if stored in written.get("index_columns", ()) or stored.startswith("__index_level_")
-        )
-        categoricals = {
-            column.get("field_name"): bool((column.get("metadata") or {}).get("ordered"))
-            for column in written.get("columns", ())
-            if column.get("pandas_type") == "categorical"
-        }
-        empty = [pa.RecordBatch.from_pylist([], schema)]
+        done, empty = 0, [pa.RecordBatch.from_pylist([], file.schema_arrow)]
         for part in file.iter_batches(BATCH_ROWS) if file.metadata.num_rows else empty:
             part.validate(full=True)
-            columns = [
-                _as_categorical(column, categoricals[name]) if name in categoricals else column
-                for name, column in zip(schema.names, map(_plain, part.columns), strict=True)
-            ]
-            # pandas stores its index last, and shows it first.
-            table = pa.table(columns, names=names)
-            table = table.select(sorted(names, key=lambda name: name not in index))
-            rows = done + 1 + np.arange(len(part))
-            yield Batch(table, rows, reading.decimal or ".", origin="typed", index=index)
+            table = pa.table(part).replace_schema_metadata(file.schema_arrow.metadata)
+            yield from_frame(table, reading, first_row=done + 1)
             done += len(part)
-
-
-def _as_categorical(array: pa.Array, ordered: bool) -> pa.Array:
-    """Parquet keeps the levels only of text. Those of other categoricals are found, and sorted."""
-    if pa.types.is_dictionary(array.type) or pa.types.is_null(array.type):
-        return array
-    levels = pc.unique(array).drop_null().sort()
-    return pa.DictionaryArray.from_arrays(pc.index_in(array, levels), levels, ordered=ordered)
 
 
 def _read_libsvm(path: str) -> Iterator[Batch]:

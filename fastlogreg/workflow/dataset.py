@@ -1,63 +1,30 @@
 """A file's rows as typed features, labels and weights."""
 
-import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from msgspec import Struct
-from scipy import sparse
+from msgspec import Struct, structs
 
 from fastlogreg.files.batches import Batch
 from fastlogreg.files.cells import Cells
-from fastlogreg.files.columns import Column, Finding, Kind, Typed, type_column
-from fastlogreg.files.names import find_column, find_columns, named_column
+from fastlogreg.files.columns import Column, Finding
+from fastlogreg.files.names import find_column, find_columns, is_unnamed, named_column, split_names
 from fastlogreg.files.notices import counted, listing, notice, quoted
 from fastlogreg.files.reading import Source, read_table
+from fastlogreg.tables.dataset import Dataset, named_roles, read_columns, type_columns
 from fastlogreg.workflow.labels import (
     LabelType,
     known_labels,
     label_type,
     learn_classes,
     read_labels,
+    refuse_proportions,
     refuse_quantity,
 )
 from fastlogreg.workflow.options import Reading, Roles
-
-_KINDS: dict[str | None, Kind] = {"numeric": "number", "categorical": "category", "text": "text"}
-_ROLES = {
-    "target": Finding("category", "target"),
-    "weight": Finding("number", "weights"),
-    "groups": Finding("category", "clusters"),
-    "drop": Finding("not read", "left out, as asked"),
-}
-
-
-@dataclass(frozen=True)
-class Dataset:
-    features: pd.DataFrame  # floats with NaN at gaps, categoricals and texts
-    matrix: sparse.csr_array | None = None  # the features of a LIBSVM file
-    labels: np.ndarray | None = None  # places in the list of classes
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    verbatim: frozenset[str] = frozenset()  # the columns whose levels are matched exactly
-    findings: Mapping[str, Finding] = field(default_factory=dict)  # of every column, in training
-
-    def __len__(self) -> int:
-        return len(self.features)
-
-    @property
-    def y(self) -> np.ndarray:
-        assert self.labels is not None
-        return self.labels
-
-    def take(self, rows: np.ndarray | slice) -> "Dataset":
-        arrays = {name: getattr(self, name) for name in ("matrix", "labels", "weights", "groups")}
-        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
-        return replace(self, features=self.features.iloc[rows], **taken)
+from fastlogreg.workflow.trials import OUTCOMES, as_outcomes, read_trials, require_both_outcomes
 
 
 class Schema(Struct, frozen=True, forbid_unknown_fields=True):
@@ -71,6 +38,7 @@ class Schema(Struct, frozen=True, forbid_unknown_fields=True):
     unnamed_width: int | None = None  # the number of columns, if the file had no header
     label_type: LabelType = "text"
     verbatim_labels: bool = False
+    trials: str | None = None
 
     def read(self, batch: Batch, reading: Reading) -> Dataset:
         """The features of another file. Columns are matched by name, and no type is guessed."""
@@ -85,19 +53,8 @@ class Schema(Struct, frozen=True, forbid_unknown_fields=True):
                 f"The model knows its {self.unnamed_width} columns only by their places, but this "
                 f"file has {len(names)}. Keep them all; the labels, {self.target}, may be empty."
             )
-        values = {
-            column.name: column.read(
-                self._cells(batch, str(found[column.name]), reading),
-                self.match_case,
-                reading.date_order,
-            )
-            for column in self.columns
-        }
-        return Dataset(_frame(values, len(batch.rows)), batch.matrix, verbatim=self.verbatim)
-
-    @property
-    def verbatim(self) -> frozenset[str]:
-        return frozenset(column.name for column in self.columns if column.verbatim)
+        cells = (self._cells(batch, str(found[column.name]), reading) for column in self.columns)
+        return read_columns(self.columns, cells, batch, self.match_case, reading.date_order)
 
     def read_labelled(self, source: Source, reading: Reading, classes: Sequence[str]) -> Dataset:
         """The rows of another file that have a label."""
@@ -107,6 +64,8 @@ class Schema(Struct, frozen=True, forbid_unknown_fields=True):
         if not target:
             wanted = f"no column {quoted(self.target)} of" if self.target else "unnamed"
             raise ValueError(f"The file has {wanted} labels. Name their column with `target`.")
+        if self.trials:
+            return self._read_outcomes(batch, target, self.trials, reading)
         cells = replace(self._cells(batch, target, reading), not_missing=classes)
         labels = read_labels(
             target, cells.categories_by_rule(self.match_case, self.verbatim_labels)
@@ -121,6 +80,14 @@ class Schema(Struct, frozen=True, forbid_unknown_fields=True):
         elif self.weight:
             notice(f"The file has no column {quoted(self.weight)}, so its rows weigh the same.")
         return replace(self.read(batch, reading), labels=codes, weights=weights)
+
+    def _read_outcomes(self, batch: Batch, target: str, trials: str, reading: Reading) -> Dataset:
+        if not (found := find_column(trials, batch.table.column_names)):
+            raise ValueError(f"The file has no column {quoted(trials)} of trials.")
+        batch, successes, totals = read_trials(
+            batch, self._cells(batch, target, reading), self._cells(batch, found, reading)
+        )
+        return as_outcomes(replace(self.read(batch, reading), successes=successes, weights=totals))
 
     def _cells(self, batch: Batch, name: str, reading: Reading) -> Cells:
         return batch.cells(name, [*self.missing, *reading.missing], reading.not_missing)
@@ -138,40 +105,47 @@ def read_training(
             "If it should have more, pass `Reading(delimiter=...)`."
         )
     given = _given_roles(names, roles)
-    weight, groups = (
-        next((name for name in given if given[name] == role), None) for role in ("weight", "groups")
+    weight, trials, groups = (
+        next((name for name in given if given[name] == role), None)
+        for role in ("weight", "trials", "groups")
     )
     target = find_target(batch, roles)
     given[target] = "target"
     if roles.target is None and batch.matrix is None:
         notice(f"The target is the last column, {quoted(target)}; `target` names another.")
-    labels = read_labels(target, _cells(batch, target, reading).categories(roles.match_case))
+    schema = Schema([], target, weight, list(reading.missing), roles.match_case, trials=trials)
+    codes = successes = None
+    weights: np.ndarray | None
+    if trials:
+        counts = _cells(batch, target, reading), _cells(batch, trials, reading)
+        batch, successes, weights = read_trials(batch, *counts)
+        require_both_outcomes(successes, weights)
+        schema, classes = structs.replace(schema, label_type="integer"), list(OUTCOMES)
+    else:
+        batch, labels, weights = _labelled_rows(batch, target, weight, reading, roles.match_case)
+        cells = _cells(batch, target, reading)
+        classes, codes = _classes(cells, labels, names, roles)
+        kind = label_type(cells, classes)
+        schema = structs.replace(schema, label_type=kind, verbatim_labels=cells.is_verbatim)
+    columns, data = type_columns(batch, given, reading, roles.match_case)
+    width = len(names) - _empty_tail(batch) if all(map(is_unnamed, names)) else None
+    clusters = _cells(batch, groups, reading).categories(True).values.codes if groups else None
+    data = replace(data, labels=codes, weights=weights, groups=clusters, successes=successes)
+    if trials:
+        data = replace(data, findings={**data.findings, target: Finding("number", "successes")})
+    return structs.replace(schema, columns=columns, unnamed_width=width), classes, data
+
+
+def _labelled_rows(
+    batch: Batch, target: str, weight: str | None, reading: Reading, match_case: bool
+) -> tuple[Batch, pd.Categorical, np.ndarray | None]:
+    labels = read_labels(target, _cells(batch, target, reading).categories(match_case))
     batch, labels = batch.take(labels.notna()), labels[labels.notna()]
     weights = _weights(_cells(batch, weight, reading)) if weight else None
-    if weights is not None and not weights.all():
-        notice(f"Left out {counted(np.sum(weights == 0), 'row')} of weight 0.")
-        batch, labels, weights = batch.take(weights > 0), labels[weights > 0], weights[weights > 0]
-    label_cells = _cells(batch, target, reading)
-    classes, codes = _classes(label_cells, labels, names, roles)
-    typed = _type_features(batch, given, reading, roles.match_case)
-    kept = {found.column: found.values for found in typed.values() if found.column}
-    schema = Schema(
-        list(kept),
-        target,
-        weight,
-        list(reading.missing),
-        roles.match_case,
-        len(names) - _empty_tail(batch) if all(map(_is_unnamed, names)) else None,
-        label_type(label_cells, classes),
-        label_cells.is_verbatim,
-    )
-    frame = _frame({column.name: values for column, values in kept.items()}, len(codes))
-    clusters = _cells(batch, groups, reading).categories(True).values.codes if groups else None
-    findings = {
-        name: typed[name].finding if name in typed else _ROLES[given[name]] for name in names
-    }
-    data = Dataset(frame, batch.matrix, codes, weights, clusters, schema.verbatim, findings)
-    return schema, classes, data
+    if weights is None or weights.all():
+        return batch, labels, weights
+    notice(f"Left out {counted(np.sum(weights == 0), 'row')} of weight 0.")
+    return batch.take(weights > 0), labels[weights > 0], weights[weights > 0]
 
 
 def _cells(batch: Batch, name: str, reading: Reading) -> Cells:
@@ -188,29 +162,11 @@ def _classes(
         named_column(name, names, "categorical") for name in split_names(roles.categorical, names)
     )
     if not (cells.is_categorical or cells.name in listed):
-        refuse_quantity(cells, labels)
+        if not roles.ordinal:
+            refuse_proportions(cells, labels)
+        if isinstance(roles.ordinal, bool):  # labels that the user has listed are classes
+            refuse_quantity(cells, labels)
     return learn_classes(cells, labels, roles, references.get(cells.name))
-
-
-def _type_features(
-    batch: Batch, given: Mapping[str, str], reading: Reading, match_case: bool
-) -> dict[str, Typed]:
-    """Type the columns that have no other role, and say what was decided."""
-
-    def type_one(name: str) -> Typed:
-        kind = _KINDS.get(given.get(name))
-        return type_column(_cells(batch, name, reading), kind, match_case, reading.date_order)
-
-    names = [name for name in batch.table.column_names if given.get(name) not in _ROLES]
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        typed = dict(zip(names, threads.map(type_one, names), strict=True))
-    alike: dict[str, list[str]] = {}
-    for name, found in typed.items():
-        if found.finding.note and not (found.finding.type == "empty" and _is_unnamed(name)):
-            alike.setdefault(found.finding.note, []).append(name)
-    for note, columns in alike.items():
-        notice(f"{listing(columns)}: {note}.")
-    return typed
 
 
 def _given_roles(names: Sequence[str], roles: Roles) -> dict[str, str]:
@@ -218,40 +174,24 @@ def _given_roles(names: Sequence[str], roles: Roles) -> dict[str, str]:
     arguments = {
         "target": [roles.target],
         "weight": [roles.weight],
+        "trials": [roles.trials],
         "groups": [roles.groups],
         "drop": roles.drop,
         "numeric": roles.numeric,
         "categorical": roles.categorical,
         "text": roles.text,
     }
-    given: dict[str, str] = {}
-    for argument, wanted in arguments.items():
-        for name in split_names(wanted, names):
-            column = named_column(name, names, argument)
-            first = given.setdefault(column, argument)
-            if first != argument and (first, argument) != ("target", "categorical"):
-                raise ValueError(f"{quoted(column)} is named by both `{first}` and `{argument}`.")
+    given = named_roles(arguments, names)
     for name in roles.reference:  # only categories have a reference level
         given.setdefault(named_column(name, names, "reference"), "categorical")
     return given
-
-
-def split_names(wanted: Sequence[str | None], names: Sequence[str]) -> list[str]:
-    """Options take lists such as "a,b", unless a column has that very name."""
-    given = [wanted] if isinstance(wanted, str) else [item for item in wanted if item is not None]
-    lists = ([item] if find_column(item, names) else item.split(",") for item in map(str, given))
-    return [name.strip() for items in lists for name in items]
-
-
-def _is_unnamed(name: str) -> bool:
-    return bool(re.fullmatch(r"column_\d+", name))
 
 
 def _empty_tail(batch: Batch) -> int:
     """How many columns at the right have neither a name nor a value."""
     names = batch.table.column_names
     for count, name in enumerate(reversed(names)):
-        if not _is_unnamed(name) or len(batch.cells(name).categories(True).values.categories):
+        if not is_unnamed(name) or len(batch.cells(name).categories(True).values.categories):
             return count
     raise ValueError("The file has no values.")
 
@@ -276,7 +216,3 @@ def _weights(cells: Cells) -> np.ndarray:
     if not weights.any():
         raise ValueError(f"Every weight in {quoted(cells.name)} is 0.")
     return weights
-
-
-def _frame(values: dict[str, object], rows: int) -> pd.DataFrame:
-    return pd.DataFrame(values, index=pd.RangeIndex(rows), copy=False)

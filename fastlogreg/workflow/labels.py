@@ -1,9 +1,7 @@
 """The target column: its classes, their order, and which of them is positive."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Literal
 
 import numpy as np
@@ -13,7 +11,7 @@ import pyarrow as pa
 from fastlogreg.files.cells import Categories, Cells
 from fastlogreg.files.columns import as_gaps_note, merged_note
 from fastlogreg.files.notices import counted, listing, notice, quoted
-from fastlogreg.files.spellings import category_keys
+from fastlogreg.tables.levels import named_level, places
 from fastlogreg.workflow.options import Roles
 
 LabelType = Literal["text", "boolean", "integer", "float"]
@@ -57,6 +55,21 @@ def _as_numbers(classes: Sequence[str]) -> np.ndarray:
     return pd.to_numeric(pd.Index(classes).str.replace(",", "."), errors="coerce").to_numpy(float)
 
 
+def refuse_proportions(cells: Cells, labels: pd.Categorical) -> None:
+    """Proportions without their trials would be fitted as a class for each value."""
+    numbers = _as_numbers(labels.categories.str.removesuffix("%"))
+    numbers = np.where(labels.categories.str.endswith("%"), numbers / 100, numbers)
+    if cells.is_verbatim or not ((numbers >= 0) & (numbers <= 1)).all():
+        return
+    if (numbers % 1 != 0).any():
+        raise ValueError(
+            f"The target {quoted(cells.name)} is continuous: it holds proportions. Give the "
+            "number of successes as `target` and the number of trials as `trials`, or, if each "
+            f"value is a class, pass `categorical=[{quoted(cells.name)}]` or list them in "
+            "`ordinal`."
+        )
+
+
 def refuse_quantity(cells: Cells, labels: pd.Categorical) -> None:
     """Stop at once if the labels are measurements or identifiers, or numbers with a slip."""
     counts = np.bincount(labels.codes, minlength=len(labels.categories))
@@ -74,49 +87,14 @@ def refuse_quantity(cells: Cells, labels: pd.Categorical) -> None:
         raise ValueError(
             f"The target {quoted(cells.name)} has {len(counts):,} distinct values in "
             f"{len(labels):,} rows, so it is {'an identifier' if words.any() else 'continuous'}, "
-            f"and logistic regression needs classes. Name another column with `target`, {advice}."
+            f"and logistic regression needs classes. Name another column with `target`, "
+            f"give `trials` if it counts successes, {advice}."
         )
     if 0 < counts[words].sum() <= max(1, len(labels) / 100) and (~words).sum() > 1:
         raise ValueError(
             f"{cells.where(words[labels.codes])} is not a number, unlike the other labels. "
             f"Correct it, pass `Reading(missing=...)` to leave such rows out, {advice}."
         )
-
-
-def places(
-    wanted: Sequence[str], levels: Sequence[str], match_case: bool, verbatim: bool = False
-) -> np.ndarray:
-    """Where each wanted text is among the levels, or -1.
-
-    Unless `verbatim`, a text that is no level is the one level that it spells another way, or else
-    the one of the same value, as a workbook's 2134 and 1 are a CSV file's 02134 and TRUE.
-    """
-    found = _unique_places(wanted, levels)
-    if not verbatim and (found < 0).any():
-        keys, level_keys = category_keys(wanted, match_case), category_keys(levels, match_case)
-        found = np.where(found < 0, _unique_places(keys, level_keys), found)
-        by_value = _unique_places(list(map(_value, keys)), list(map(_value, level_keys)))
-        found = np.where(found < 0, by_value, found)
-    return found
-
-
-def _unique_places(wanted: Sequence[object], levels: Sequence[object]) -> np.ndarray:
-    counts = Counter(levels)
-    known = {level: at for at, level in enumerate(levels) if counts[level] == 1}
-    return np.array([known.get(item, -1) for item in wanted], np.intp)
-
-
-def _value(key: str) -> object:
-    if re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?", key):
-        return Decimal(key)
-    return {"false": 0, "true": 1}.get(key.lower(), key)
-
-
-def named_level(name: object, levels: Sequence[str], match_case: bool, argument: str) -> int:
-    (place,) = places([str(name)], levels, match_case)
-    if place < 0:
-        raise ValueError(f"In `{argument}`, {quoted(name)} is not among {listing(levels, 20)}.")
-    return int(place)
 
 
 def learn_classes(

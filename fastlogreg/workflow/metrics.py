@@ -1,6 +1,6 @@
 """How well probabilities and predictions match the labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,21 @@ def for_people(figures: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in figures.items() if key not in hidden}
 
 
-def accuracy(
-    labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
-) -> dict[str, Any]:
-    """The rows, their weight, and the accuracy beside that of naming the commonest class."""
-    sizes = np.bincount(labels, weights)
+def confusion_matrix(
+    labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, n_classes: int
+) -> np.ndarray:
+    """A row for each true class. Labels are places in the list of classes."""
+    cells = np.bincount(labels.astype(np.intp) * n_classes + predicted, weights, n_classes**2)
+    return cells.reshape(n_classes, n_classes)
+
+
+def accuracy(confusion: np.ndarray) -> dict[str, float]:
+    """The rows' weight, and the accuracy beside that of naming the commonest class."""
+    total = float(confusion.sum())
     return {
-        "rows": len(labels),
-        "total_weight": float(sizes.sum()),
-        "accuracy": float(metrics.accuracy_score(labels, predicted, sample_weight=weights)),
-        "baseline": float(sizes.max() / sizes.sum()),
+        "total_weight": total,
+        "accuracy": float(confusion.trace()) / total,
+        "baseline": float(confusion.sum(axis=1).max()) / total,
     }
 
 
@@ -47,47 +52,37 @@ def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray 
     return float(metrics.log_loss(hits, given, sample_weight=weights, labels=[False, True]))
 
 
-def score(
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    probabilities: np.ndarray,
-    weights: np.ndarray | None,
-    classes: Sequence[str],
-    positive: int | None,
-) -> dict[str, Any]:
-    """Every metric. Labels are places in `classes`, and a figure that is undefined is None.
+def rates(confusion: np.ndarray, positive: int | None) -> dict[str, float | None]:
+    """Precision, recall, false-positive rate and F1 of the positive class against the rest.
 
-    Precision, recall, false-positive rate, F1 and ROC AUC set the positive class against the rest.
-    Without one, they are plain means over the classes that occur.
+    Without one, they are plain means over the classes that occur. An undefined figure is None.
     """
-    every = np.arange(len(classes))
-    confusion = metrics.confusion_matrix(labels, predicted, labels=every, sample_weight=weights)
     actual, called, hits = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
-    others = actual.sum() - actual
-    chosen = np.flatnonzero(actual) if positive is None else np.array([positive])
-    areas = np.full(len(classes), np.nan)
-    for k in chosen[(actual[chosen] > 0) & (np.count_nonzero(actual) > 1)]:
-        areas[k] = metrics.roc_auc_score(labels == k, probabilities[:, k], sample_weight=weights)
     # Each cell of the matrix stands for its rows. In a mean, a class never predicted counts as 0.
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         *confusion.nonzero(),
-        labels=every,
+        labels=np.arange(len(confusion)),
         average=None,
         sample_weight=confusion[confusion.nonzero()],
         zero_division=0 if positive is None else np.nan,
     )
     with np.errstate(invalid="ignore", divide="ignore"):
-        rates = {
-            "precision": precision,
-            "recall": recall,
-            "false_positive_rate": (called - hits) / others,
-            "f1": f1,
-            "roc_auc": areas,
-        }
-    means = {name: float(values[chosen].mean()) for name, values in rates.items()}
-    return {
-        **accuracy(labels, predicted, weights),
-        **{name: value if np.isfinite(value) else None for name, value in means.items()},
-        "log_loss": log_loss(labels, probabilities, weights),
-        "confusion_matrix": confusion.tolist(),
-    }
+        false_rate = (called - hits) / (actual.sum() - actual)
+    found = {"precision": precision, "recall": recall, "false_positive_rate": false_rate, "f1": f1}
+    chosen = np.flatnonzero(actual) if positive is None else [positive]
+    means = {name: float(values[chosen].mean()) for name, values in found.items()}
+    return {name: value if np.isfinite(value) else None for name, value in means.items()}
+
+
+def roc_auc(
+    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None, positive: int | None
+) -> float | None:
+    """Of the positive class against the rest, or else the mean over the classes that occur."""
+    present = np.flatnonzero(np.bincount(labels, weights)).tolist()
+    if len(present) < 2 or positive not in [None, *present]:
+        return None
+    areas = [
+        metrics.roc_auc_score(labels == k, probabilities[:, k], sample_weight=weights)
+        for k in (present if positive is None else [positive])
+    ]
+    return float(np.mean(areas))

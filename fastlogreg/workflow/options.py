@@ -25,3 +25,12 @@ class Roles:
     reference: Mapping[str, str] = field(default_factory=dict)
     match_case: bool = False
     weight_type: WeightType | None = None  # unstated, whole numbers are frequencies
+    trials: str | None = None  # the target then counts the successes among these
+
+    def __post_init__(self) -> None:
+        for other in ("weight", "weight_type", "ordinal", "positive") if self.trials else ():
+            if getattr(self, other) not in (None, False):
+                raise ValueError(
+                    f"`{other}` cannot be combined with `trials`: the target counts successes, "
+                    "and each row weighs as much as its trials."
+                )

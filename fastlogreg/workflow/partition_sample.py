@@ -12,9 +12,10 @@ from msgspec import structs
 from fastlogreg.files.batches import Batch
 from fastlogreg.files.cells import Cells
 from fastlogreg.files.columns import IDENTIFIER
-from fastlogreg.files.names import named_column
+from fastlogreg.files.names import named_column, split_names
 from fastlogreg.files.notices import listing, notice
-from fastlogreg.workflow.dataset import Dataset, Schema, read_training, split_names
+from fastlogreg.tables.dataset import Dataset, joined_weights
+from fastlogreg.workflow.dataset import Schema, read_training
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.partition_reader import Glance
 
@@ -98,14 +99,11 @@ def joined(parts: Sequence[Dataset], match_case: bool, like: Dataset | None = No
             columns[name] = _joined_categories(pieces, match_case, name in verbatim, order)
         else:
             columns[name] = pd.concat(pieces, ignore_index=True)
-    labels, weights = np.concatenate([part.y for part in parts]), None
-    if any(part.weights is not None for part in parts):
-        each = [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
-        weights = np.concatenate(each)
+    labels = np.concatenate([part.y for part in parts])
     return Dataset(
         pd.DataFrame(columns, pd.RangeIndex(len(labels))),
         labels=labels,
-        weights=weights,
+        weights=joined_weights(parts),
         verbatim=verbatim,
         findings={} if like is None else like.findings,
     )

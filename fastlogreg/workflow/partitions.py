@@ -48,10 +48,6 @@ def is_partitioned(source: Any) -> bool:
 
 def find_files(source: Any) -> list[str]:
     """The absolute paths of a folder's tables, or of a glob's matches; part 2 precedes part 10."""
-    if not is_partitioned(source):
-        if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
-            raise ValueError("Beside a folder or a glob, the other table must be a file too.")
-        return [os.path.abspath(source)]
     folder = os.path.isdir(source)
     pattern = os.path.join(glob.escape(os.fspath(source)), "**") if folder else os.fspath(source)
     paths = [
@@ -164,11 +160,6 @@ def each_file(
         notice(f"Not shown: {counted(len(said) - _MOST_NOTICES, 'more notice')} on single files.")
 
 
-def one_thread(model: Model) -> Model:
-    """The model for use on several files at once."""
-    return replace(model, estimator=for_workers(model.estimator))
-
-
 def _predict(model: Model, reading: Reading, keep: Sequence[str], path: str) -> pd.DataFrame:
     return pd.concat(model.predict_batches(read_file(path, reading), reading, keep))
 
@@ -181,5 +172,6 @@ def predict_files(
     progress: Progress = silently,
 ) -> Iterator[pd.DataFrame]:
     """The lines of `Model.predict_batches`, a file at a time."""
-    job = partial(_predict, one_thread(model), reading or Reading(), keep)
+    serial = replace(model, estimator=for_workers(model.estimator))
+    job = partial(_predict, serial, reading or Reading(), keep)
     return each_file(job, [(path,) for path in find_files(source)], "Predicting", progress)

@@ -4,8 +4,9 @@ Usually a row goes whole to one part. A row whose weight is a frequency stands f
 observations, which can be dealt out one by one, as if the row were repeated.
 """
 
+import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from fastlogreg.files.notices import notice
 from fastlogreg.inference.weights import WeightType, resolve_weight_type
-from fastlogreg.workflow.dataset import Dataset
+from fastlogreg.tables.dataset import Dataset
 
 _MAX_EXACT_DRAW = 10**9  # NumPy's limit on the population of a hypergeometric draw
 _MAX_OBSERVATIONS = 2**53  # up to which a float counts exactly
@@ -91,46 +92,61 @@ def separate(data: Dataset, held: np.ndarray, divide: bool) -> tuple[Dataset, Da
     return kept.take(np.flatnonzero(held < counts)), out.take(np.flatnonzero(held))
 
 
-def hold_out(
-    data: Dataset, test_size: float, seed: int, divide: bool
-) -> tuple[Dataset, Dataset | None]:
-    """Hold out a share of each class, but never a class's only observation."""
-    if not test_size:
-        return data, None
-    held = (_held_observations if divide else _held_rows)(data, test_size, seed)
-    return separate(data, held, divide)
+@dataclass(frozen=True)
+class Split:
+    """Holds out a share of each class from each part of a table, but never all of a class.
 
+    A part's `place` among the others seeds its draw, so it is split alike at every read.
+    """
 
-def _too_few(sizes: np.ndarray, test_size: float) -> ValueError:
-    return ValueError(
-        f"{sizes.sum():,.0f} rows in {len(sizes):,} classes are too few to hold out "
-        f"{test_size:g} of each. Change `test_size`; 0 trains on every row."
-    )
+    test_size: float
+    seed: int
+    divide: bool = False  # whether a row's weight is divided between training and testing
 
-
-def _held_rows(data: Dataset, test_size: float, seed: int) -> np.ndarray:
-    sizes = np.bincount(data.y)
-    rows = np.flatnonzero(sizes[data.y] > 1)
-    try:
-        _, test = train_test_split(
-            rows, test_size=test_size, random_state=seed, stratify=data.y[rows]
+    def apply(self, data: Dataset, place: int) -> tuple[Dataset, Dataset]:
+        """The training rows and the test rows of one part."""
+        if not self.test_size:
+            return data, data.take(slice(0))
+        held = (
+            self._held_observations(data, place) if self.divide else self.held_rows(data.y, place)
         )
-    except ValueError as error:
-        raise _too_few(sizes, test_size) from error
-    held = np.zeros(len(data), np.int64)
-    held[test] = 1
-    for lost in np.flatnonzero(np.bincount(data.y[test], minlength=len(sizes)) == sizes):
-        held[np.argmax(data.y == lost)] = 0
-    return held
+        return separate(data, held, self.divide)
+
+    def held_rows(self, labels: np.ndarray, place: int) -> np.ndarray:
+        """A mask of the rows that are held out, where rows stay whole."""
+        sizes, held = np.bincount(labels), np.zeros(len(labels), bool)
+        rows, n_classes = np.flatnonzero(sizes[labels] > 1), np.count_nonzero(sizes > 1)
+        n_test = min(math.ceil(len(rows) * self.test_size - _dither(place)), len(rows) - 1)
+        if n_test < 1:
+            return held
+        # A part may have too few rows to put each class on both sides.
+        strata = labels[rows] if n_classes <= min(n_test, len(rows) - n_test) else None
+        seed = (self.seed + place) % 2**32
+        held[train_test_split(rows, test_size=n_test, random_state=seed, stratify=strata)[1]] = True
+        lost = (np.bincount(labels[held], minlength=len(sizes)) == sizes) & (sizes > 0)
+        for label in np.flatnonzero(lost):
+            held[np.argmax(labels == label)] = False
+        return held
+
+    def _held_observations(self, data: Dataset, place: int) -> np.ndarray:
+        counts = observations(data)
+        sizes = np.bincount(data.y, counts)
+        quotas = np.floor(sizes * self.test_size + (0.5 + _dither(place)) % 1)
+        quotas = np.clip(quotas, 0, np.maximum(sizes - 1, 0))
+        return draw(counts, data.y, quotas, np.random.default_rng(self.seed + place))
+
+    def require_enough(self, n_train: int, n_test: int) -> None:
+        """Refuse a split of the whole table that leaves next to nothing to test on."""
+        if self.test_size and n_test < (1 if self.divide else 2):
+            raise ValueError(
+                f"{n_train + n_test:,} rows are too few to hold out {self.test_size:g} of each "
+                "class. Change `test_size`; 0 trains on every row."
+            )
 
 
-def _held_observations(data: Dataset, test_size: float, seed: int) -> np.ndarray:
-    counts = observations(data)
-    sizes = np.bincount(data.y, counts)
-    quotas = np.minimum(np.round(sizes * test_size), sizes - 1)
-    if not quotas.any():
-        raise _too_few(sizes, test_size)
-    return draw(counts, data.y, quotas, np.random.default_rng(seed))
+def _dither(place: int) -> float:
+    """Spread evenly over [0, 1) by the golden ratio, so that the parts' roundings cancel."""
+    return place * (math.sqrt(5) - 1) / 2 % 1
 
 
 def folds(data: Dataset, count: int, seed: int, divide: bool) -> list[np.ndarray]:

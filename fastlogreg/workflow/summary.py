@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from msgspec import structs
-from scipy import sparse
 
 from fastlogreg.files.names import named_column
 from fastlogreg.files.notices import collecting, counted, listing, notice, quoted
@@ -14,13 +13,15 @@ from fastlogreg.files.reading import Source
 from fastlogreg.inference.table import Summary
 from fastlogreg.inference.weights import all_whole, check_weight_type
 from fastlogreg.limits import require_memory
-from fastlogreg.workflow.dataset import Dataset, read_training
-from fastlogreg.workflow.encoders import Number, OneHot
-from fastlogreg.workflow.features import Preprocessor
-from fastlogreg.workflow.labels import named_level
+from fastlogreg.tables.dataset import Dataset
+from fastlogreg.tables.encoders import Number, OneHot
+from fastlogreg.tables.features import Preprocessor
+from fastlogreg.tables.levels import named_level
+from fastlogreg.tables.overview import column_table
+from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.overview import column_table
 from fastlogreg.workflow.training import make_estimator, name_classes, naming_columns
+from fastlogreg.workflow.trials import as_outcomes
 
 
 def summarize(
@@ -35,9 +36,10 @@ def summarize(
 ) -> Summary:
     """Fit the unpenalised model of `target` on the other columns, and return its summary.
 
+    `source` is the path of a file, or a table of pandas, polars or Arrow.
     Nothing is imputed: rows with a gap are left out. `roles` are the fields of `Roles`, such as
     `drop=["id"]`, `reference={"sex": "male"}`, `ordinal=["low", "high"]`, `groups="clinic"`, or
-    `weight="w"` and `weight_type="sampling"`.
+    `weight="w"` and `weight_type="sampling"`. With `trials="n"`, `target` counts successes.
     """
     given = Roles(target=target, **roles)
     if given.text:
@@ -54,17 +56,16 @@ def _summarize(
     estimator = make_estimator(bool(given.ordinal), firth, C=None if firth else np.inf)
     schema, classes, data = read_training(source, reading, given)
     weight_type = given.weight_type
-    if data.weights is not None:  # the whole column tells the type, incomplete rows included
+    if schema.weight and data.weights is not None:  # incomplete rows tell the type too
         weight_type = weight_type or (None if all_whole(data.weights) else "sampling")
+    if schema.trials and firth:  # Firth's estimator takes only labels
+        data, weight_type = as_outcomes(data), "frequency"
     data = _complete(data)
-    present, labels = np.unique(data.y, return_inverse=True)
-    if len(present) < 2:
-        raise ValueError(
-            "The complete rows have fewer than two classes. Leave out columns with gaps by `drop`."
-        )
-    if len(present) < len(classes):
-        notice(f"No complete row has the label {listing(np.delete(classes, present).tolist())}.")
-    classes = [classes[at] for at in present]
+    if data.successes is None:
+        classes, y = _present_classes(classes, data.y)
+    else:
+        shares = data.successes / data.weights
+        y = np.column_stack([1 - shares, shares])  # proportions, even if each is 0 or 1
     for name, first in given.reference.items():
         column = named_column(name, [*data.features, str(schema.target)], "reference")
         if column != schema.target:
@@ -73,12 +74,14 @@ def _summarize(
     preprocessor.describe(data.features.columns)
     X = _design(data, preprocessor)
     with naming_columns(list(X.columns)):
-        estimator.fit(X, labels, sample_weight=data.weights)
-    name_classes(estimator, classes)
+        estimator.fit(X, y, sample_weight=data.weights)
+    if data.successes is None:
+        name_classes(estimator, classes)
+        y = np.array(classes, object)[y]
     cov = cov or ("cluster" if given.groups else "model")
     summary: Summary = estimator.summary(
         X,
-        np.array(classes, object)[labels],
+        y,
         sample_weight=data.weights,
         cov=cov,
         groups=data.groups,
@@ -88,11 +91,25 @@ def _summarize(
     return replace(summary, columns=column_table(data, preprocessor))
 
 
+def _present_classes(classes: list[str], labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The classes that the complete rows have, and each label's place among them."""
+    present, places = np.unique(labels, return_inverse=True)
+    if len(present) < 2:
+        raise ValueError(
+            "The complete rows have fewer than two classes. Leave out columns with gaps by `drop`."
+        )
+    if len(present) < len(classes):
+        notice(f"No complete row has the label {listing(np.delete(classes, present).tolist())}.")
+    return [classes[at] for at in present], places
+
+
 def _complete(data: Dataset) -> Dataset:
     gaps = data.features.isna()
     if data.groups is not None:
         gaps["the groups"] = data.groups < 0
     incomplete = gaps.any(axis=1).to_numpy()
+    if incomplete.all():
+        raise ValueError("Every row has a gap. Leave out the columns with gaps by `drop`.")
     if incomplete.any():
         where = listing(list(gaps.columns[gaps.any()]))
         notice(
@@ -126,9 +143,8 @@ def _design(data: Dataset, preprocessor: Preprocessor) -> pd.DataFrame:
         f"A summary of {len(names):,} terms on {len(data):,} rows",
         "Leave out the columns that have many categories by `drop`.",
     )
-    X = preprocessor.transform(data)
     return pd.DataFrame(
-        X.toarray() if isinstance(X, sparse.sparray) else X, columns=names, copy=False
+        preprocessor.transform(data, sparse_output=False), columns=names, copy=False
     )
 
 

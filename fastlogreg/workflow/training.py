@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -23,20 +22,21 @@ from fastlogreg.files.notices import listing, notice
 from fastlogreg.files.reading import Source
 from fastlogreg.inference.weights import (
     WeightType,
-    all_whole,
     check_weight_type,
     resolve_weight_type,
 )
+from fastlogreg.tables.dataset import Dataset
+from fastlogreg.tables.features import Preprocessor
+from fastlogreg.tables.levels import named_level
+from fastlogreg.tables.overview import column_table
 from fastlogreg.workflow import metrics, splitting
-from fastlogreg.workflow.dataset import Dataset, read_training
-from fastlogreg.workflow.features import Preprocessor
-from fastlogreg.workflow.labels import named_level
-from fastlogreg.workflow.model import Model, Recipe
+from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.output import same_file
-from fastlogreg.workflow.overview import column_table
-from fastlogreg.workflow.partition_training import Partitioned
-from fastlogreg.workflow.partitions import Progress, is_partitioned, silently
+from fastlogreg.workflow.partition_reader import Reader
+from fastlogreg.workflow.partitions import Progress, silently
+from fastlogreg.workflow.parts import find_parts, refuse_in_memory_methods
+from fastlogreg.workflow.recipe import Recipe
+from fastlogreg.workflow.scoring import Scorer
 
 C_GRID = np.logspace(-4, 4, 9)  # scikit-learn's range, at round numbers
 
@@ -86,8 +86,8 @@ class Training:
 
         model, data = self.model, self.shown
         preprocessor, classes = model.recipe.preprocessor, np.array(model.classes)
-        estimator = copy.copy(model.estimator)
-        estimator.predict = lambda X: classes[model.decide(model.probabilities_of(X))]
+        estimator, scorer = copy.copy(model.estimator), Scorer(model.estimator, model.recipe)
+        estimator.predict = lambda X: classes[scorer.decide(scorer.probabilities_of(X))]
         if self.paths is not None:
             estimator.Cs_, estimator.C_ = C_GRID, estimator.C
             estimator.coefs_paths_ = self.paths[:, None]
@@ -97,7 +97,7 @@ class Training:
 
             def predict(grid: Any) -> np.ndarray:
                 points = Dataset(pd.DataFrame(np.asarray(grid), columns=plane.columns))
-                return classes[model.decide(model.probabilities(points))]
+                return classes[scorer.decide(scorer.probabilities(points))]
 
             boundary = predict, plane
         coefficients, constants = model.coefficients()
@@ -142,10 +142,11 @@ def train(
     threshold: float | None = None,
     progress: Progress = silently,
 ) -> Training:
-    """Fit a copy of `estimator` to a file or a DataFrame, and test it on rows that it never saw.
+    """Fit a copy of `estimator` to a file or a table, and test it on rows that it never saw.
 
-    Those are the file `test`, or else a share `test_size` of each class. `cv` is a number of folds
-    of the training rows, by which C is chosen. `progress` wraps each list of folds or files.
+    A table is one of pandas, polars or Arrow. The test rows are those of
+    `test`, or else a share `test_size` of each class. `cv` is a number of folds of the training
+    rows, by which C is chosen. `progress` wraps each list of folds or files.
     A folder or a glob is read a few files at a time, on the current Dask client if there is one.
     """
     roles, reading = roles or Roles(), reading or Reading()
@@ -159,12 +160,11 @@ def train(
     if cv and not hasattr(estimator, "C"):
         raise ValueError("`cv` chooses C, which this model does not have.")
     check_weight_type(roles.weight_type, roles.weight is not None, "weight")
-    files = None
-    if is_partitioned(source) or is_partitioned(test):
-        files = Partitioned(source, test, reading, roles, test_size, seed, progress)
-        files.check(estimator, cv)
-        test, test_size = None, 0  # `data` is then a sample of the training rows alone
-    schema, classes, data = files.read() if files else read_training(source, reading, roles)
+    split = splitting.Split(test_size if test is None else 0, seed)
+    parts = find_parts(source, test, Reader(reading, roles, split), progress)
+    if parts.is_sampled:
+        refuse_in_memory_methods(estimator, cv)
+    schema, classes, data = parts.read()
     if threshold is not None and (len(classes) > 2 or roles.ordinal):
         raise ValueError(
             f"`threshold` needs two unordered classes; the labels are {listing(classes)}."
@@ -172,37 +172,31 @@ def train(
     if len(classes) == 2 and hasattr(estimator, "threshold"):
         estimator.threshold = threshold = estimator.threshold if threshold is None else threshold
     _name_classes_by_place(estimator, classes, roles.match_case)
-    test_size = test_size if test is None else 0
-    weight_type, divide = None, False
-    if schema.weight and data.weights is not None:
-        whole = files.whole_weights if files else all_whole(data.weights)
-        weight_type = resolve_weight_type(roles.weight_type, whole)
-        if test_size or cv or hasattr(estimator, "Cs"):
-            divide = splitting.should_divide(roles.weight_type, whole, data)
-    data, held_out = splitting.hold_out(data, test_size, seed, divide)
+    weight_type: WeightType | None = None
+    divide = False
+    if schema.trials:
+        weight_type, divide = "frequency", True
+    elif schema.weight:
+        weight_type = resolve_weight_type(roles.weight_type, parts.whole_weights)
+        if split.test_size or cv or hasattr(estimator, "Cs"):
+            divide = splitting.should_divide(roles.weight_type, parts.whole_weights, data)
+    data = parts.hold_out(divide)
     penalised = bool(cv) or _is_penalised(estimator)
     learn = partial(
         Preprocessor.fit, degree=degree, reference=not penalised, match_case=roles.match_case
     )
-    preprocessor = learn(data, exact=files is not None)
+    preprocessor = learn(data, exact=parts.is_sampled)
     preprocessor.describe(data.features.columns)
     used = {encoder.column for encoder in preprocessor.encoders}
     schema = structs.replace(schema, columns=[c for c in schema.columns if c.name in used])
-    if test is not None:
-        paths_given = isinstance(source, str | PathLike) and isinstance(test, str | PathLike)
-        if paths_given and same_file(str(source), str(test)):
-            notice("`test` names the training file, so its figures are not those of new rows.")
-        held_out = schema.read_labelled(test, reading, classes)
+    parts.narrow(schema)
     losses = paths = None
     if cv:
         held = progress(splitting.folds(data, cv, seed, divide), "Cross-validating")
         folds = (splitting.separate(data, each, divide) for each in held)
         losses, paths = _cross_validate(estimator, data, folds, learn, preprocessor.names)
         estimator.set_params(C=min(losses, key=losses.__getitem__))
-    if files:
-        (X, y, weights), n_rows = files.arrays(schema, classes, preprocessor), files.n_rows
-    else:
-        X, y, weights, n_rows = preprocessor.transform(data), data.y, data.weights, len(data)
+    X, y, weights = parts.arrays(preprocessor)
     with naming_columns(preprocessor.names):
         if divide and hasattr(estimator, "Cs") and isinstance(estimator.cv, Integral | None):
             _fit_on_divided_folds(estimator, X, data, seed)
@@ -210,16 +204,10 @@ def train(
             estimator.fit(X, y, sample_weight=weights)
     name_classes(estimator, classes)
     positive = classes[1] if len(classes) == 2 else None
-    model = Model(estimator, Recipe(schema, preprocessor, n_rows, positive, threshold))
+    model = Model(estimator, Recipe(schema, preprocessor, parts.n_train, positive, threshold))
     if roles.positive is not None:
         model = model.with_positive(roles.positive)
-    if files:
-        fitted, tested, shown = files.score(model)
-    elif held_out is None:
-        fitted, tested, shown = model.score(data), None, data
-    else:
-        fitted = metrics.accuracy(data.y, model.decide(model.probabilities_of(X)), data.weights)
-        tested, shown = model.score(held_out), held_out
+    fitted, tested, shown = parts.score(Scorer(estimator, model.recipe))
     columns = column_table(data, preprocessor)
     return Training(model, fitted, tested, losses, shown, columns, paths, weight_type)
 

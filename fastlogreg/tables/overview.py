@@ -3,8 +3,8 @@
 import pandas as pd
 
 from fastlogreg.files.notices import counted
-from fastlogreg.workflow.dataset import Dataset
-from fastlogreg.workflow.features import CONSTANT_NOTE, Preprocessor
+from fastlogreg.tables.dataset import Dataset
+from fastlogreg.tables.features import CONSTANT_NOTE, Preprocessor
 
 
 def column_table(data: Dataset, preprocessor: Preprocessor) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from msgspec import Struct
 from scipy import sparse
 
 from fastlogreg.files.notices import counted, quoted
-from fastlogreg.workflow.labels import places
+from fastlogreg.tables.levels import places
+from fastlogreg.tables.matrix import Indicators, Piece
 
-Piece: TypeAlias = np.ndarray | sparse.coo_array  # one dense feature, or several sparse ones
 # How often (column, value) was not seen in training. The value None is a gap.
 Surprises = Counter[tuple[str, str | None]]
 
@@ -53,7 +53,11 @@ class Number(Encoder, tag="number"):
 
     @property
     def names(self) -> list[str]:
-        return [self.column, *[f"{self.column} missing"] * self.gaps]
+        return [self.column, f"{self.column} missing"] if self.gaps else [self.column]
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
 
     @property
     def note(self) -> str:
@@ -81,41 +85,57 @@ class OneHot(Encoder, tag="one-hot"):
     levels: list[str | None]
     reference: bool = False  # the first level has no indicator
     verbatim: bool = False  # the levels are matched exactly as they are spelled
+    pooled: bool = False  # one last indicator stands for every other level, seen or not
 
     @classmethod
     def fit(
-        cls, values: pd.Series, reference: bool, exact: bool, verbatim: bool
+        cls, values: pd.Series, reference: bool, exact: bool, verbatim: bool, min_count: int
     ) -> "OneHot | None":
         """With `exact`, every declared category is a level, whether these rows have it or not."""
-        names = [*values.cat.categories, None]
-        seen = np.zeros(len(names), bool)
-        seen[values.cat.codes.to_numpy()] = True
-        seen[:-1] |= exact
-        levels = [name for name, present in zip(names, seen, strict=True) if present]
-        return cls(str(values.name), levels, reference, verbatim) if len(levels) > 1 else None
+        names = values.cat.categories
+        shifted = np.add(values.cat.codes.to_numpy(), 1, dtype=np.intp)  # a gap is then 0
+        gaps, counts = np.split(np.bincount(shifted, minlength=len(names) + 1), [1])
+        common = (counts >= min_count) | exact
+        levels = names[common].tolist() + ([None] if gaps.any() else [])
+        pooled = bool(counts[~common].any())
+        if len(levels) < (1 if pooled else 2):
+            return None
+        return cls(str(values.name), levels, reference, verbatim, pooled)
 
     @property
     def names(self) -> list[str]:
         endings = [" missing" if level is None else f"={level}" for level in self.levels]
-        return [self.column + ending for ending in endings[self.reference :]]
+        endings += [" rare"] if self.pooled else []
+        return [self.column + ending for ending in endings[self._omitted :]]
+
+    @property
+    def _omitted(self) -> int:
+        return 1 if self.reference else 0
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self._omitted + (1 if self.pooled else 0)
 
     @property
     def note(self) -> str:
+        note = "one-hot encoded"
         if self.reference:
-            return f"one-hot encoded, against {quoted(self.levels[0])}"
-        return "one-hot encoded" + (", with an indicator for gaps" if None in self.levels else "")
+            note += f", against {quoted(self.levels[0])}"
+        elif None in self.levels:
+            note += ", with an indicator for gaps"
+        return note + (", with its rare levels pooled" if self.pooled else "")
 
     def encode(self, values: pd.Series, surprises: Surprises, match_case: bool) -> Iterator[Piece]:
-        given = [*values.cat.categories, None]
+        given = [*values.cat.categories.tolist(), None]
         wanted, levels = ([name or "" for name in names] for names in (given, self.levels))
-        found = places(wanted, levels, match_case, self.verbatim)
+        found = places(wanted, levels, match_case, self.verbatim).astype(np.int32)
+        if self.pooled:
+            found[:-1][found[:-1] < 0] = len(levels)
         codes = values.cat.codes.to_numpy()
-        level = found[codes]
+        level = found.take(codes)
         for code, count in zip(*np.unique(codes[level < 0], return_counts=True), strict=True):
             surprises[self.column, given[code]] += int(count)
-        rows = np.flatnonzero(level >= self.reference)
-        entries = np.ones(len(rows)), (rows, level[rows] - self.reference)
-        yield sparse.coo_array(entries, shape=(len(codes), len(self.names)))
+        yield Indicators(level - self._omitted, self.width)
 
 
 class Words(Encoder, tag="tf-idf"):
@@ -151,8 +171,15 @@ class Words(Encoder, tag="tf-idf"):
         return [f"{self.column}: {word}" for word in self.words]
 
     @property
+    def width(self) -> int:
+        return len(self.words)
+
+    @property
     def note(self) -> str:
         return f"TF-IDF of {counted(len(self.words), 'word')}"
 
     def encode(self, values: pd.Series, surprises: Surprises, match_case: bool) -> Iterator[Piece]:
-        yield sparse.coo_array(self._vectorizer.transform(values))
+        if len(values):
+            yield sparse.csr_array(self._vectorizer.transform(values))
+        else:  # scikit-learn refuses an empty table
+            yield sparse.csr_array((0, len(self.words)))

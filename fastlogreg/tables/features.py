@@ -12,13 +12,10 @@ from scipy import sparse
 
 from fastlogreg.files.notices import counted, listing, notice
 from fastlogreg.limits import require_memory
-from fastlogreg.workflow.dataset import Dataset
-from fastlogreg.workflow.encoders import Number, OneHot, Piece, Surprises, Words
+from fastlogreg.tables.dataset import Dataset
+from fastlogreg.tables.encoders import Number, OneHot, Surprises, Words
+from fastlogreg.tables.matrix import Piece, as_dense, as_sparse, is_sparse_better
 
-# A sparse entry costs about as much as this many dense ones.
-SPARSE_COST = 4
-# Mostly-zero features stay dense, which is quicker to fit, up to this width and this many cells.
-DENSE_WIDTH, DENSE_CELLS = 200, 1 << 25
 MAX_TERMS = 50_000  # more polynomial terms than this are a slip of the keyboard
 CONSTANT_NOTE = "left out, as the training rows have only one value"
 
@@ -68,18 +65,20 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
         reference: bool = False,
         match_case: bool = False,
         exact: bool = False,
+        min_count: int = 1,
     ) -> "Preprocessor":
         """Learn from these rows alone.
 
         `reference` leaves out each first category, as an unpenalised fit needs. With `exact`, the
-        rows are a sample, and their categoricals declare the categories of the whole.
+        rows are a sample, and their categoricals declare the categories of the whole. Levels with
+        fewer than `min_count` rows are pooled.
         """
         if data.matrix is not None:
             if degree > 1:
                 raise ValueError("`degree` needs a table with numeric columns, not LIBSVM text.")
             return cls([], indices=np.unique(data.matrix.indices).tolist())
         fitted = [
-            OneHot.fit(values, reference, exact, name in data.verbatim)
+            OneHot.fit(values, reference, exact, name in data.verbatim, min_count)
             if isinstance(values.dtype, pd.CategoricalDtype)
             else Number.fit(values, data.weights)
             if pd.api.types.is_float_dtype(values)
@@ -145,6 +144,12 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
                 names[at] += f" ({seen[name]})" if seen[name] > 1 else ""
         return names
 
+    @property
+    def width(self) -> int:
+        if self.indices is not None:
+            return len(self.indices)
+        return sum(encoder.width for encoder in self.encoders) + len(self.terms)
+
     def describe(self, columns: Collection[str]) -> None:
         """Say what is done to which of these columns."""
         notes = dict.fromkeys(columns, CONSTANT_NOTE)
@@ -155,31 +160,22 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
             notice(f"Added {counted(len(self.terms), 'product')} of the numeric columns.")
 
     def transform(
-        self, data: Dataset, surprises: Surprises | None = None
+        self, data: Dataset, surprises: Surprises | None = None, sparse_output: bool | None = None
     ) -> np.ndarray | sparse.csr_array:
-        """The model's matrix. What training never saw is counted in `surprises`."""
+        """The model's matrix. What training never saw is counted in `surprises`.
+
+        Unless `sparse_output` says, it is sparse if it is large and mostly zero.
+        """
         surprises = Counter() if surprises is None else surprises
         if (self.indices is None) != (data.matrix is None):
             trained = "a table" if self.indices is None else "LIBSVM text"
             raise ValueError(f"The model was trained on {trained}, and this file is not that.")
         if self.indices is not None:
             return _select(data.matrix, self.indices, surprises)
-        pieces = self._pieces(data, surprises)
-        rows, width = len(data), len(self.names)
-        filled = len(self.encoders) + len(self.terms)
-        mostly_zero = width > SPARSE_COST * filled
-        if mostly_zero and (width > DENSE_WIDTH or rows * width > DENSE_CELLS):
-            blocks = [p if p.ndim == 2 else sparse.coo_array(p[:, None]) for p in pieces]
-            return sparse.hstack(blocks, format="csr", dtype=float)
-        matrix, at = np.zeros((rows, width), order="F"), 0
-        for piece in pieces:
-            if isinstance(piece, np.ndarray):
-                matrix[:, at] = piece
-                at += 1
-            else:
-                matrix[piece.row, at + piece.col] = piece.data
-                at += piece.shape[1]
-        return matrix
+        pieces, rows = self._pieces(data, surprises), len(data)
+        if sparse_output is None:
+            sparse_output = is_sparse_better(rows, self.width, len(self.encoders) + len(self.terms))
+        return as_sparse(pieces, rows) if sparse_output else as_dense(pieces, rows, self.width)
 
     def _pieces(self, data: Dataset, surprises: Surprises) -> Iterator[Piece]:
         for encoder in self.encoders:
@@ -196,7 +192,7 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
         at = 0
         for encoder in self.encoders:
             place[encoder.column,] = at
-            at += len(encoder.names)
+            at += encoder.width
         place |= {term.factors: at + k for k, term in enumerate(self.terms)}
         numbers = self._numbers
         own = np.column_stack([coef, np.zeros(len(coef))])
@@ -231,7 +227,7 @@ class Preprocessor(Struct, forbid_unknown_fields=True):
                 products[at] = (encoder.column,)
                 if encoder.gaps:
                     keys[at + 1] = (), (encoder.column,)
-            at += len(encoder.names)
+            at += encoder.width
         products |= {at + k: term.factors for k, term in enumerate(self.terms)}
         weights, names = dict(zip(keys, own.T, strict=True)), self.names
         for at, factors in products.items():
