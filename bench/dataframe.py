@@ -1,6 +1,6 @@
 """Encode and fit a raw DataFrame, against glum on the same DataFrame.
 
-    python bench/tables.py [--rows 300000] [--repeats 3]
+    python bench/dataframe.py [--rows 300000] [--repeats 3]
 
 The table has six categoricals of up to 4,000 levels, and four numbers in raw units. Both sides
 minimise one objective: the log loss with an L2 penalty, at C = 1, on an indicator for every level
