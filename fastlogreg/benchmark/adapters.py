@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 from scipy import sparse
 
-from fastlogreg.benchmark.problem import FOLDS, GRID, Problem, Solution, solution_of
+from fastlogreg.benchmark.problem import FOLDS, Problem, Solution, solution_of
 
 MAX_ITER = 100_000  # Only its tolerance, or the clock, stops a peer.
 _ROWS_LOCK = threading.Lock()  # One-vs-rest threads share LIBLINEAR's copy of the rows.
@@ -30,12 +30,14 @@ def sklearn(problem: Problem, X: Any, run: Settings, **params: Any) -> Solution:
     params |= {"max_iter": MAX_ITER, "random_state": 0}
     if problem.task == "cv":
         params |= {"scoring": "neg_log_loss", "use_legacy_attributes": False, "n_jobs": run.threads}
-        search = LogisticRegressionCV(Cs=GRID, cv=FOLDS, l1_ratios=[problem.l1_ratio], **params)
+        search = LogisticRegressionCV(
+            Cs=problem.grid, cv=FOLDS, l1_ratios=[problem.l1_ratio], **params
+        )
         with joblib.parallel_config(backend="threading"):
             return solution_of(search.fit(X, problem.y))
     model = LogisticRegression(l1_ratio=problem.l1_ratio, warm_start=True, **params)
     path = []
-    for model.C in GRID if problem.task == "path" else [problem.C]:
+    for model.C in problem.grid if problem.task == "path" else [problem.C]:
         model.fit(X, problem.y, problem.sample_weight)
         path.append(Solution(model.coef_.copy(), model.intercept_.copy()))
     return stack(path)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 from fastlogreg.benchmark import entries
 from fastlogreg.benchmark.entries import Entry
 from fastlogreg.benchmark.problem import Problem
-from fastlogreg.benchmark.synthetic import Synthetic
+from fastlogreg.benchmark.synthetic import Embeddings, OneHot, Synthetic
 
 # How the optional parts of the objective are drawn, given a generator and the shape of X.
 EXTRAS: dict[str, Callable[[np.random.Generator, int, int], Any]] = {
@@ -25,7 +25,8 @@ EXTRAS: dict[str, Callable[[np.random.Generator, int, int], Any]] = {
 class Case:
     """Data, the settings of a `Problem` on it, and the calls to time.
 
-    Peers join in where the call is the default fit.
+    Peers join in where the call is the default fit. The setting `grid="glmnet"` stands for
+    `Problem.glmnet_grid`.
     """
 
     about: str
@@ -43,7 +44,9 @@ class Case:
         settings = dict(self.settings)
         if self.extra:
             settings[self.extra] = EXTRAS[self.extra](np.random.default_rng(0), *X.shape)
-        return Problem(X, np.unique(y, return_inverse=True)[1], **settings)
+        from_data = settings.pop("grid", None) == "glmnet"
+        problem = Problem(X, np.unique(y, return_inverse=True)[1], **settings)
+        return replace(problem, grid=problem.glmnet_grid()) if from_data else problem
 
     def varied(self, shape: Mapping[str, Any], settings: Mapping[str, Any]) -> "Case":
         """This case with other settings and, if its data is synthetic, another shape."""
@@ -62,6 +65,8 @@ TEXT = Synthetic(200_000, 100_000, text=True, informative=0.1)
 FEW_SIGNALS = Synthetic(20_000, 1_000, informative=0.05)
 WINE = partial(load_wine, return_X_y=True)
 LASSO = {"l1_ratio": 1.0, "C": 0.01}
+LASSO_PATH = {"task": "path", "grid": "glmnet", "l1_ratio": 1.0}
+LARGE_TEXT = Synthetic(200_000, 150_000, seed=1, correlation=0.5, text=True, informative=0.1)
 
 CASES = {
     "medium": Case("a quick race", MEDIUM),
@@ -75,6 +80,24 @@ CASES = {
     "text-l1": Case("sparse TF-IDF, L1", TEXT, {"l1_ratio": 1.0}),
     "dense-l1": Case("dense, L1", FEW_SIGNALS, LASSO),
     "elastic-net": Case("dense, elastic net", FEW_SIGNALS, LASSO | {"l1_ratio": 0.5}),
+    "probe": Case("a linear probe, float32", Embeddings(30_000, 768, 100)),
+    "probe-20": Case("a smaller probe, float32", Embeddings(15_000, 384, 20), {"C": 10.0}),
+    "few-shot": Case("a probe with 16 rows a class", Embeddings(800, 512, 50), {"C": 10.0}),
+    "path-wide": Case(
+        "a lasso path of 100 penalties, wide", Synthetic(400, 20_000, informative=0.002), LASSO_PATH
+    ),
+    "path-tall": Case(
+        "a lasso path of 100 penalties, tall", Synthetic(50_000, 250, informative=0.2), LASSO_PATH
+    ),
+    "large-text-l2": Case("a larger vocabulary, L2", LARGE_TEXT, {"C": 4.0}),
+    "large-text-l1": Case("a larger vocabulary, L1", LARGE_TEXT, {"l1_ratio": 1.0}),
+    "one-hot": Case("thousands of levels beside raw numbers, in CSR", OneHot(300_000, 3_000)),
+    "wide-2000": Case("wide, less correlated", Synthetic(12_000, 2_000, seed=1, correlation=0.5)),
+    "mid-sized": Case("mid-sized and dense", Synthetic(8_000, 120)),
+    "square": Case("as many columns as rows", Synthetic(400, 400)),
+    "softmax-l1": Case(
+        "softmax, L1", Synthetic(5_000, 500, 5, informative=0.1), LASSO | {"C": 0.05}
+    ),
     "wine": Case("the Wine data, in raw units", WINE),
     "cv-l2": Case("cross-validation, L2: 10 values of C, 5 folds", MEDIUM, {"task": "cv"}),
     "cv-l1": Case("the same with L1", MEDIUM, {"task": "cv", "l1_ratio": 1.0}),

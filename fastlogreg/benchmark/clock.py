@@ -7,7 +7,7 @@ from typing import Any
 REPEATS = 3
 GRACE = 0.1  # Seconds of hiccup in a single run, which must not count against a peer.
 SHORTEST_SERIES = 0.25  # Seconds. Quick calls repeat until they fill this, to see past the noise.
-LONGEST_SERIES = 4.0  # Seconds. Slow calls vary little, so they stop repeating after this.
+LONGEST_SERIES = 2.0  # Seconds. Slow calls vary little, so they stop repeating after this.
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
@@ -17,11 +17,11 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def best_time(run: Callable[[], Any], first: float) -> float:
-    """The least time of a short series of calls, of which the first took `first` seconds."""
+def best_time(run: Callable[[], tuple[float, Any]], first: float) -> float:
+    """The least time of a short series of `timed` calls, the first of which took `first`."""
     best, spent, count = first, first, 1
     while spent < SHORTEST_SERIES or (count < REPEATS and spent < LONGEST_SERIES):
-        seconds = timed(run)[0]
+        seconds = run()[0]
         best, spent, count = min(best, seconds), spent + seconds, count + 1
     return best
 

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression as SklearnLogisticRegression
 import fastlogreg
 from fastlogreg import reference
 from fastlogreg.benchmark.peers import SKLEARN
-from fastlogreg.benchmark.problem import FOLDS, GRID, Problem, Solution, solution_of
+from fastlogreg.benchmark.problem import FOLDS, Problem, Solution, solution_of
 from fastlogreg.estimators.data import training_data
 from fastlogreg.losses import Loss
 
@@ -53,9 +53,9 @@ def solve(problem: Problem, **params: Any) -> Any:
         return fastlogreg.OrdinalLogisticRegression(C=problem.C, **params).fit(X, y)
     params["multi_class"] = "ovr" if problem.multi_class == "ovr" else "auto"
     if problem.task == "path":
-        return fastlogreg.logistic_path(X, y, Cs=GRID, l1_ratio=problem.l1_ratio, **params)
+        return fastlogreg.logistic_path(X, y, Cs=problem.grid, l1_ratio=problem.l1_ratio, **params)
     if problem.task == "cv":
-        params |= {"Cs": GRID, "cv": FOLDS, "l1_ratios": [problem.l1_ratio]}
+        params |= {"Cs": problem.grid, "cv": FOLDS, "l1_ratios": [problem.l1_ratio]}
         return fastlogreg.LogisticRegressionCV(**params).fit(X, y)
     params |= {"C": problem.C, "l1_ratio": problem.l1_ratio}
     model = fastlogreg.LogisticRegression(penalty_factor=problem.penalty_factor, **params)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 CSR_PARTS = ("data", "indices", "indptr")
 
@@ -18,8 +19,14 @@ def load(
     positive: str | None = None,
     tfidf: bool = False,
     standardise: bool = False,
+    svd: int | None = None,
+    float32: bool = False,
 ) -> tuple[Any, Any]:
-    """X as float64, in C order or CSR, and y; with `positive`, those classes against the rest."""
+    """X in C order or CSR, and y; with `positive`, those classes against the rest.
+
+    `svd` reduces X to that many components, in rows of unit length: latent semantic analysis.
+    """
+    dtype = np.float32 if float32 else np.float64
     X, y = _arrays(path) if path.lower().endswith(".npz") else _table(path, target)
     if positive is not None:
         labels, codes = np.unique(y, return_inverse=True)
@@ -32,14 +39,16 @@ def load(
         raise ValueError(f"{path} holds fewer than two classes, so there is nothing to fit.")
     if tfidf:
         X = TfidfTransformer().fit_transform(X)
+    if svd:
+        X = normalize(TruncatedSVD(svd, n_iter=2, random_state=0).fit_transform(X.astype(dtype)))
     if standardise:
         X = StandardScaler(with_mean=not sparse.issparse(X)).fit_transform(X)
     if sparse.issparse(X):
         # Built from its parts, it gets the 32-bit indices that several peers insist on.
-        X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape, np.float64)
+        X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape, dtype)
         X.sum_duplicates()
         return X, y
-    return np.ascontiguousarray(X, dtype=np.float64), y
+    return np.ascontiguousarray(X, dtype=dtype), y
 
 
 def _arrays(path: str) -> tuple[Any, Any]:

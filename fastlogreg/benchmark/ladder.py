@@ -8,7 +8,7 @@ from fastlogreg.benchmark.problem import TARGET_GAP
 
 # Half-decades from 100 down to 1e-14. The gap goes as the tolerance squared: a tenth a rung.
 TOLERANCES = [float(f"{10 ** (2 - rung / 2):.0e}") for rung in range(33)]
-FIRST_RUNG = TOLERANCES.index(1e-2)
+FIRST_TOL = 1e-2
 STRIDE = 4  # The most rungs to skip on the strength of one gap.
 MAX_CUT_OFFS = 2  # Each costs a whole time limit.
 
@@ -18,13 +18,15 @@ class Run(NamedTuple):
     gap: float
 
 
-def climb(attempt: Callable[[float], Run | None], to_beat: float) -> tuple[float | None, bool]:
+def climb(
+    attempt: Callable[[float], Run | None], to_beat: float, first: float = FIRST_TOL
+) -> tuple[float | None, bool]:
     """The loosest passing tolerance, if there is one, and whether time stopped the search.
 
     `attempt` runs the peer at a tolerance, and returns None if it was cut off. The search keeps a
     bracket: `loose` is a rung that fails, and `tight` one that passes or is too slow.
     """
-    loose, tight, rung = -1, len(TOLERANCES), FIRST_RUNG
+    loose, tight, rung = -1, len(TOLERANCES), TOLERANCES.index(first)
     passing, cut_offs, step, last_gap = None, 0, 1, float("inf")
     while tight - loose > 1 and cut_offs < MAX_CUT_OFFS:
         run = attempt(TOLERANCES[rung])

@@ -7,11 +7,12 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import joblib
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from fastlogreg.benchmark import adapters
+from fastlogreg.benchmark import adapters, clock, external, ladder
 from fastlogreg.benchmark.adapters import Settings
 from fastlogreg.benchmark.problem import Problem, Solution
 
@@ -30,12 +31,15 @@ def by_columns(X: Any) -> Any:
 
 @dataclass(frozen=True)
 class Peer:
-    """One solver of one library. `fit` gets a problem, `layout(X)` and the run's settings."""
+    """One solver of one library. `fit` gets a problem, `layout(X)` and the run's settings.
+
+    A peer that has a `server` runs in another environment, and has no `fit` here.
+    """
 
     library: str
     solver: str
     module: str
-    fit: Callable[[Problem, Any, Settings], Solution]
+    fit: Callable[[Problem, Any, Settings], Solution] | None
     suits: Callable[[Problem], bool] = lambda problem: True
     layout: Callable[[Any], Any] = by_rows
     tasks: tuple[str, ...] = ("fit",)
@@ -45,6 +49,8 @@ class Peer:
     scaling: float | None = None  # Where the intercept is a penalised column, its first value.
     own_ovr: bool = False  # It holds the GIL, or spreads the classes over threads itself.
     jit: bool = False  # It compiles on first use, and starts no OpenMP threads.
+    server: external.Server | None = None
+    first_tol: float = ladder.FIRST_TOL  # Where the search for its tolerance starts.
 
     @property
     def name(self) -> str:
@@ -52,6 +58,8 @@ class Peer:
 
     @property
     def installed(self) -> bool:
+        if self.server:
+            return self.server.available
         return find_spec(self.module.partition(".")[0]) is not None
 
     def accepts(self, problem: Problem) -> bool:
@@ -63,19 +71,34 @@ class Peer:
             and self.suits(problem)
         )
 
-    def prepare(self, problem: Problem, data: Any) -> Callable[[Settings], Solution]:
-        """The call to time. Call this after a first fit, when the thread pools are loaded."""
+    def load(self, problem: Problem) -> Any:
+        """The data, as the peer likes it."""
+        return self.server.store(problem) if self.server else self.layout(problem.X)
+
+    def prepare(self, problem: Problem, data: Any) -> Callable[[Settings], tuple[float, Solution]]:
+        """The timed call. Call this after a first fit, when the thread pools are loaded."""
+        serial = self.solver.endswith("serial")  # A library's threads can lose to one.
+        if self.server:
+            return self.server.start(problem, data.name, 1 if serial else joblib.cpu_count())
+        if serial:
+            threadpool_limits(1)
+        call = self._call(problem, data)
+        return lambda settings: clock.timed(partial(call, settings))
+
+    def _call(self, problem: Problem, data: Any) -> Callable[[Settings], Solution]:
+        fit = self.fit
+        assert fit is not None
         if problem.loss != "ovr" or self.own_ovr:
             if problem.task == "cv":  # A thread a fold, so none for BLAS.
                 threadpool_limits(1)
-            return partial(self.fit, problem, data)
+            return partial(fit, problem, data)
         threadpool_limits(1)
         each = [replace(problem, y=(problem.y == k) * 1) for k in range(problem.n_classes)]
 
         def a_thread_a_class(settings: Settings) -> Solution:
             single = settings._replace(threads=1)
             with ThreadPoolExecutor(settings.threads) as pool:
-                return adapters.stack(list(pool.map(lambda one: self.fit(one, data, single), each)))
+                return adapters.stack(list(pool.map(lambda one: fit(one, data, single), each)))
 
         return a_thread_a_class
 
@@ -99,9 +122,8 @@ SKLEARN = "scikit-learn"
 
 
 def _sklearn_peer(solver: str, **traits: Any) -> Peer:
-    fit = partial(
-        adapters.sklearn, solver=solver.removesuffix("-dual"), dual=solver.endswith("-dual")
-    )
+    name = solver.removesuffix("-dual").removesuffix("-serial")
+    fit = partial(adapters.sklearn, solver=name, dual=solver.endswith("-dual"))
     traits = {"tasks": ("fit", "cv", "path"), "losses": ANY_LOSS} | traits
     return Peer(SKLEARN, solver, "sklearn.linear_model", fit, extras=("sample_weight",), **traits)
 
@@ -146,6 +168,13 @@ def _statsmodels_peer(solver: str, module: str, fit: Any, **traits: Any) -> Peer
     return Peer("statsmodels", solver, f"statsmodels.{module}", fit, **traits)
 
 
+def _path_peer(library: str, solver: str, server: external.Server) -> Peer:
+    return Peer(
+        library, solver, library, None, tasks=("path",), losses=("binary",),
+        penalties=("l1", "elasticnet"), server=server, first_tol=1e-9,
+    )  # fmt: skip
+
+
 def _with_column(X: Any, value: float = 1.0) -> Any:
     column = np.full((X.shape[0], 1), value)
     return sparse.hstack([X, column]) if sparse.issparse(X) else np.hstack([X, column])
@@ -160,6 +189,7 @@ PEERS = {
         _sklearn_peer("newton-cholesky", suits=_narrow),
         _sklearn_peer("newton-cg"),
         _sklearn_peer("lbfgs"),
+        _sklearn_peer("lbfgs-serial"),
         _sklearn_peer("liblinear", penalties=("l2", "l1"), **_BIAS_COLUMN),
         _sklearn_peer("liblinear-dual", **_BIAS_COLUMN),
         _sklearn_peer("sag"),
@@ -185,6 +215,9 @@ PEERS = {
         Peer(
             "skglm", "", "skglm", adapters.skglm, layout=by_columns, penalties=ANY_PENALTY, jit=True
         ),
+        _path_peer("glmnet", "", external.GLMNET),
+        _path_peer("adelie", "", external.ADELIE),
+        _path_peer("adelie", "serial", external.ADELIE),
         _statsmodels_peer(
             "Logit",
             "discrete.discrete_model",
@@ -206,7 +239,15 @@ FAVOURITES = {
     "tall": ["newton-cholesky", "intelex newton-cg", "glum irls-ls", "intelex lbfgs"],
     "wide": ["intelex lbfgs", "learn newton-cg", "learn lbfgs", "liblinear primal"],
     "sparse": ["liblinear primal", "snapml dual-serial", "snapml dual", "learn newton-cg"],
-    "l1": ["liblinear primal", "learn liblinear", "cyanure", "skglm"],
+    "l1": [
+        "glmnet",
+        "adelie",
+        "adelie serial",
+        "liblinear primal",
+        "learn liblinear",
+        "cyanure",
+        "skglm",
+    ],
 }
 WIDE = 500  # Parameters, beyond which forming the Hessian seldom pays.
 

@@ -1,6 +1,6 @@
 """What everyone in a race must solve, and the one judge of their answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ Task = Literal["fit", "cv", "path", "summary", "ordinal", "firth"]
 TARGET_GAP = 1e-6  # An answer counts when F is this close to the optimum, relative to it.
 GRID = np.logspace(-4, 4, 10)  # scikit-learn's default values of C, for "cv" and "path".
 FOLDS = 5
+PATH_LENGTH = 100  # glmnet's default
 
 
 class Solution(NamedTuple):
@@ -47,6 +48,7 @@ class Problem:
     sample_weight: Floats | None = None
     offset: Floats | None = None
     penalty_factor: Floats | None = None
+    grid: Floats = field(default_factory=GRID.copy)  # The rising values of C of a "cv" or a "path".
 
     @property
     def n_classes(self) -> int:
@@ -71,6 +73,15 @@ class Problem:
         """The optional parts of the objective that are in use."""
         names = ["sample_weight", "offset", "penalty_factor"]
         return {name for name in names if getattr(self, name) is not None}
+
+    def glmnet_grid(self) -> Floats:
+        """glmnet's default values of C, from the one at which a coefficient leaves zero."""
+        if not self.l1_ratio:
+            raise ValueError("A lasso path needs an L1 term; pass --l1-ratio with a value above 0.")
+        indicators = self.y[:, None] == np.arange(self.n_classes)
+        first = self.l1_ratio / np.abs(self.X.T @ (indicators - indicators.mean(axis=0))).max()
+        rows, features = self.X.shape
+        return np.geomspace(first, first * (1e2 if rows < features else 1e4), PATH_LENGTH)
 
     def objective(self, solution: Solution) -> Floats:
         """F at each value of C, from the NumPy reference alone."""
@@ -100,7 +111,7 @@ class Problem:
 
     def _penalties(self, coefs: Floats, factor: Any) -> Floats:
         sizes = np.array([reference.penalty(coef, 1.0, self.l1_ratio, factor) for coef in coefs])
-        return sizes / (GRID if self.task in ("cv", "path") else self.C)
+        return sizes / (self.grid if self.task in ("cv", "path") else self.C)
 
     def _loss(self, coef: Floats, intercept: Floats) -> float:
         if self.task == "firth":

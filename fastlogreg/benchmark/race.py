@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any, Self
@@ -76,10 +77,12 @@ class Race:
         for host in self._hosts.values():
             host.shutdown(cancel_futures=True)
 
-    def run(self, name: str, case: Case) -> Result:
+    def run(self, name: str, case: Case, leaders: Sequence[str] = ()) -> Result:
+        """Race a case. Given the full names of `leaders`, only the fastest of those is sought."""
         self.progress(f"{name}: data")
         problem = case.problem()
         peers = line_up(problem, self.peers) if case.has_peers and self.peers is not None else []
+        peers = [PEERS[leader] for leader in leaders] or peers
         if peers and "fork" not in multiprocessing.get_all_start_methods():
             raise ValueError("Peers run in forked processes; use WSL, or pass --no-peers.")
         with warnings.catch_warnings():
@@ -88,7 +91,7 @@ class Race:
             if outcomes[0].values is not None:
                 self.progress(f"{name}: the optimum")
                 best = tight_solution(problem)
-                outcomes += self._time_peers(name, peers, problem, best)
+                outcomes += self._time_peers(name, peers, problem, best, not leaders)
                 optimum = _lowest(problem.objective(best), outcomes)
                 for outcome in outcomes:
                     if outcome.values is not None:
@@ -99,7 +102,8 @@ class Race:
         self.progress(f"{name}: {entry.name} (a first run may compile)")
         first, answer = clock.timed(entry.run)
         clock.settle()
-        seconds = clock.best_time(entry.run, clock.timed(entry.run)[0])
+        run = partial(clock.timed, entry.run)
+        seconds = clock.best_time(run, run()[0])
         outcome = Outcome(entry.name, entry.library, seconds)
         if entry.library == OURS and first > 2 * seconds + NOTICEABLE:
             outcome.compile_seconds = first - seconds
@@ -114,7 +118,7 @@ class Race:
         return outcome
 
     def _time_peers(
-        self, name: str, peers: list[Peer], problem: Problem, best: Solution
+        self, name: str, peers: list[Peer], problem: Problem, best: Solution, rank_sklearn: bool
     ) -> Iterator[Outcome]:
         if not peers:
             return
@@ -126,7 +130,7 @@ class Race:
             clock.settle()
             for peer in peers:
                 self.progress(f"{name}: {peer.name}")
-                to_beat = fastest_sklearn if peer.library == SKLEARN else fastest
+                to_beat = fastest_sklearn if rank_sklearn and peer.library == SKLEARN else fastest
                 outcome = self._contest(peer, path, optimum, to_beat)
                 optimum = _lowest(optimum, [outcome])
                 fastest = min(fastest, outcome.seconds or fastest)
@@ -156,6 +160,8 @@ def environment() -> dict[str, Any]:
     owners = packages_distributions()
     names = sorted({name for module in modules for name in owners.get(module, [])})
     versions = {name: version(name) for name in names}
+    servers = {peer.library: peer.server for peer in PEERS.values() if peer.installed}
+    versions |= {library: server.version() for library, server in servers.items() if server}
     return {"cores": joblib.cpu_count(), "target_gap": TARGET_GAP, "versions": versions}
 
 

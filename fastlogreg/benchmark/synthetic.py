@@ -1,17 +1,21 @@
 """Seeded data with correlated columns, as independent unit normals flatter every solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import signal, sparse
+from scipy import signal, sparse, special
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import normalize
 
 SCORE_SPREAD = 2.0  # The standard deviation of the true scores: about 80% accuracy on two classes.
 FACTORS = 5  # Hidden causes that all dense columns share.
 TOPICS = 50
 WORDS_PER_ROW = 60
+FAMILY_SIZE, CLUSTERS = 5, 3  # Embeddings: the classes in a family, and the clusters in a class.
+MISLABELLED = 0.03  # The share of embeddings that are drawn from a class at random.
+NUMBERS = 8  # Numeric columns beside the one-hot ones.
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,59 @@ class Synthetic:
         latent = scores[:, 0] + rng.logistic(size=self.rows)
         cuts = np.linspace(0, 1, self.classes + 1)[1:-1] if self.ordered else [0.6]
         return np.searchsorted(np.quantile(latent, cuts), latent)
+
+
+@dataclass(frozen=True)
+class Embeddings(Synthetic):
+    """What a neural encoder gives: float32 rows of unit length, in classes of equal size.
+
+    Variance falls as a power of a direction's rank, and all rows share a mean. Classes come in
+    families that are easily confused, and each is a mixture of clusters, and so is not Gaussian.
+    """
+
+    def __call__(self) -> tuple[Any, NDArray[np.intp]]:
+        if self.rows < self.classes:
+            raise ValueError(f"{self.classes} classes need at least as many rows.")
+        rng = np.random.default_rng(self.seed)
+        variances = np.arange(1.0, self.features + 1) ** -(self.correlation / 0.7)
+        spreads = np.sqrt(variances / variances.sum()).astype(np.float32)
+
+        def draw(count: int) -> Any:
+            return rng.standard_normal((count, self.features), np.float32) * spreads
+
+        y = rng.permutation(self.rows) % self.classes
+        families = draw(self.classes)[np.arange(self.classes) // FAMILY_SIZE]
+        centres = 0.35 * families + 0.25 * draw(self.classes)
+        clusters = centres.repeat(CLUSTERS, axis=0) + 0.25 * draw(CLUSTERS * self.classes)
+        mislabelled = rng.random(self.rows) < MISLABELLED
+        seen = np.where(mislabelled, rng.integers(self.classes, size=self.rows), y)
+        X = draw(self.rows) * rng.lognormal(0, 0.25, (self.rows, 1)).astype(np.float32)
+        X += clusters[CLUSTERS * seen + rng.integers(CLUSTERS, size=self.rows)] + 0.7 * draw(1)
+        rotation = np.linalg.qr(rng.standard_normal((self.features, self.features)))[0]
+        return normalize(X @ rotation.astype(np.float32)), y
+
+
+@dataclass(frozen=True)
+class OneHot(Synthetic):
+    """A table in CSR: a few skewed numbers in raw units, and categories with Zipf's frequencies.
+
+    The first category has two thirds of the levels, the next two thirds of the rest, and so on.
+    """
+
+    def __call__(self) -> tuple[Any, NDArray[np.intp]]:
+        rng = np.random.default_rng(self.seed)
+        n_numbers = min(NUMBERS, (self.features + 1) // 2)
+        numbers = replace(self, features=n_numbers)._table(rng)
+        blocks, rows, left = [], np.arange(self.rows), self.features - n_numbers
+        while left:
+            n_levels = left if left < 6 else 2 * left // 3
+            # A share of each category's variance comes from the first number.
+            latent = np.sqrt(self.correlation / 2) * numbers[:, 0]
+            latent += np.sqrt(1 - self.correlation / 2) * rng.standard_normal(self.rows)
+            level = ((n_levels + 1) ** special.ndtr(latent)).astype(int).clip(1, n_levels) - 1
+            shape = self.rows, n_levels
+            blocks.append(sparse.csr_matrix((np.ones(self.rows), (rows, level)), shape))
+            left -= n_levels
+        y = self._labels(sparse.hstack([sparse.csr_matrix(numbers), *blocks], "csr"), rng)
+        raw = np.exp(numbers * rng.uniform(0.2, 1, n_numbers)) * np.logspace(0, 4.5, n_numbers)
+        return sparse.hstack([sparse.csr_matrix(raw), *blocks], "csr"), y

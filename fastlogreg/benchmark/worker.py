@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import signal
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -17,6 +18,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import psutil
 
 from fastlogreg.benchmark import clock, ladder
 from fastlogreg.benchmark.adapters import Settings
@@ -59,14 +61,26 @@ def contest(name: str, path: str, optimum: Floats, to_beat: float, limit: float)
     """A peer's best accurate time on the problem stored at `path`, with no run over `limit`."""
     peer = PEERS[name]
     problem, best = joblib.load(path, mmap_mode="r")
-    import_module(peer.module)
+    problem = replace(problem, y=np.array(problem.y))
+    if not peer.server:
+        import_module(peer.module)
+    outcome = _contest(_Runner(peer, problem, best, optimum, limit), to_beat)
+    if outcome.seconds is None and problem.X.dtype == np.float32 and not outcome.slower_than:
+        # Its float32 arithmetic may be what keeps it short, and that must not exclude it.
+        problem = replace(problem, X=problem.X.astype(np.float64))
+        outcome = _contest(_Runner(peer, problem, best, optimum, limit), to_beat)
+        outcome.note = "; ".join(filter(None, [outcome.note, "on a float64 copy"]))
+    return outcome
+
+
+def _contest(runner: "_Runner", to_beat: float) -> Outcome:
+    peer = runner.peer
     if peer.jit:
-        _warm_up(peer, problem)
-    runner = _Runner(peer, replace(problem, y=np.array(problem.y)), best, optimum, limit)
+        _warm_up(peer, runner.problem)
     try:
         while True:  # If the peer finds a lower optimum, its earlier runs are judged again.
             known = runner.optimum
-            tol, out_of_time = ladder.climb(runner.attempt, to_beat + clock.GRACE)
+            tol, out_of_time = ladder.climb(runner.attempt, to_beat + clock.GRACE, peer.first_tol)
             if np.all(known - runner.optimum <= TARGET_GAP / 10 * np.abs(known)):
                 break
         if tol is not None:
@@ -74,9 +88,9 @@ def contest(name: str, path: str, optimum: Floats, to_beat: float, limit: float)
     finally:
         runner.stop()
         clock.settle()
-    outcome = Outcome(name, peer.library, values=runner.lowest)
+    outcome = Outcome(peer.name, peer.library, values=runner.lowest)
     if out_of_time:
-        return replace(outcome, slower_than=min(to_beat, limit))
+        return replace(outcome, slower_than=min(to_beat, runner.limit))
     return replace(outcome, note="never close enough")
 
 
@@ -87,7 +101,7 @@ class _Runner:
         self, peer: Peer, problem: Problem, best: Solution, optimum: Floats, limit: float
     ) -> None:
         self.peer, self.problem, self.best, self.limit = peer, problem, best, limit
-        self.data, self.optimum = peer.layout(problem.X), optimum
+        self.data, self.optimum = peer.load(problem), optimum
         self.scaling = LARGE_SCALING if peer.scaling and problem.l1_ratio else peer.scaling or 1.0
         self.runs: dict[float, tuple[Settings, float, Floats]] = {}
         self.lowest: Floats | None = None
@@ -116,6 +130,10 @@ class _Runner:
 
     def stop(self) -> None:
         if self.process is not None:
+            if self.peer.server and self.process.is_alive():
+                for server in psutil.Process(self.process.pid).children(recursive=True):
+                    with suppress(psutil.NoSuchProcess):
+                        server.kill()
             self.process.kill()
             self.process.join()
             self.process = None
@@ -170,14 +188,17 @@ class _Runner:
             while True:
                 settings, first = pipe.recv()
                 run = partial(fit, settings)
-                pipe.send(clock.timed(run) if first is None else clock.best_time(run, first))
+                pipe.send(run() if first is None else clock.best_time(run, first))
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}")
 
 
 def _warm_up(peer: Peer, like: Problem) -> None:
     """Fit a toy problem of the same kind, so that no timed run loads or compiles anything."""
+    if peer.fit is None:  # A server warms itself up.
+        return
     classes = 3 if like.loss in ("multinomial", "ordinal") else 2
     X, y = Synthetic(200, 8, classes, text=like.is_sparse, ordered=like.loss == "ordinal")()
+    X = X.astype(like.X.dtype)
     toy = Problem(X, y, like.task, 1.0, like.l1_ratio, like.multi_class)
     peer.fit(toy, peer.layout(X), Settings(1e-3))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +21,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 FILE_WIDTH = 130  # Wide enough that no line of a redirected table wraps.
 SHAPE = ("rows", "features", "classes", "seed", "correlation")
 SETTINGS = ("C", "multi_class")
-READING = ("target", "positive", "tfidf", "standardise")
+READING = ("target", "positive", "tfidf", "svd", "standardise", "float32")
 
 
 @click.command()
@@ -47,7 +46,10 @@ READING = ("target", "positive", "tfidf", "standardise")
 @click.option("--target", help="Its column of labels.  [default: the last]")
 @click.option("--positive", metavar="LABELS", help="Fit these classes of it against the rest.")
 @click.option("--tfidf", is_flag=True, default=None, help="Turn its counts into TF-IDF.")
+@click.option("--svd", type=click.IntRange(1), help="Reduce it to this many components.")
 @click.option("--standardise", is_flag=True, default=None, help="Scale its columns first.")
+@click.option("--float32", is_flag=True, default=None, help="Give it to everyone in float32.")
+@click.option("--lasso-path", is_flag=True, help="Fit glmnet's 100 penalties, not one.")
 @click.option("-C", "C", type=POSITIVE, help="The inverse of the penalty's strength.")
 @click.option(
     "--l1-ratio",
@@ -64,10 +66,7 @@ READING = ("target", "positive", "tfidf", "standardise")
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def bench(
-    presets: tuple[str, ...],
     list_only: bool,
-    paths: tuple[str, ...],
-    l1_ratios: tuple[float, ...],
     peers: tuple[str, ...],
     no_peers: bool,
     time_limit: float,
@@ -94,7 +93,7 @@ def bench(
         out.width = FILE_WIDTH
     if list_only:
         return out.print(*_catalogue())
-    cases = _cases(presets, paths, l1_ratios, {k: v for k, v in options.items() if v is not None})
+    cases = chosen_cases(options)
     results = []
     status = log.status("Starting")
 
@@ -116,15 +115,20 @@ def bench(
             out.print(_overview(results))
 
 
-def _cases(
-    presets: Sequence[str], paths: Sequence[str], l1_ratios: Sequence[float], given: dict[str, Any]
-) -> list[tuple[str, Case]]:
+def chosen_cases(options: dict[str, Any]) -> list[tuple[str, Case]]:
+    """The named cases that the command's options describe."""
     from fastlogreg.benchmark import cases, files
 
+    presets, paths, l1_ratios = options["presets"], options["paths"], options["l1_ratios"]
+    given = {name: value for name, value in options.items() if value is not None}
     shape, settings, reading = (
         {name: given[name] for name in names if name in given}
         for names in (SHAPE, SETTINGS, READING)
     )
+    if options["lasso_path"]:
+        if "C" in settings:
+            raise click.UsageError("--lasso-path chooses its own values of C; leave out -C.")
+        settings |= cases.LASSO_PATH
     if reading and not paths:
         raise click.UsageError(f"--{next(iter(reading))} applies to a file; pass --data FILE.")
     if paths and (presets or shape):
@@ -166,9 +170,10 @@ def _catalogue() -> tuple[Table, Table]:
         presets.add_row(name, case.about, size)
     for name, members in GROUPS.items():
         presets.add_row(name, "every case" if name == "all" else ", ".join(members))
-    peers = _new_table("peer", "installed", caption='pip install "fastlogreg[peers]"')
+    peers = _new_table("peer", "installed", text=(0, 1), caption='pip install "fastlogreg[peers]"')
     for name, peer in PEERS.items():
-        peers.add_row(name, "yes" if peer.installed else "no")
+        missing = f"set {peer.server.variable}" if peer.server else "no"
+        peers.add_row(name, "yes" if peer.installed else missing)
     return presets, peers
 
 
@@ -183,10 +188,10 @@ def _table(result: Result) -> Table:
     for one in result.outcomes:
         notes = [one.note, "short of the optimum" if one.seconds and not one.accurate else ""]
         if one.compile_seconds:
-            notes.append(f"compile or load {_time(one.compile_seconds)}")
+            notes.append(f"compile or load {time_text(one.compile_seconds)}")
         table.add_row(
             one.name,
-            f"> {_time(one.slower_than)}" if one.slower_than else _time(one.seconds),
+            f"> {time_text(one.slower_than)}" if one.slower_than else time_text(one.seconds),
             f"{_figure(one.seconds / ours)}x" if one.seconds else "",
             "" if one.gap is None or one.slower_than else f"{one.gap:.0e}",
             f"{one.tol:.0e}" if one.tol else "",
@@ -203,7 +208,7 @@ def _overview(results: list[Result]) -> Table:
     for result in results:
         ours, ratios = result.outcomes[0], map(_ratio, result.ratios().values())
         gap = "" if ours.gap is None else f"{ours.gap:.0e}" + ("" if ours.accurate else " (short)")
-        table.add_row(plain(result.name), _time(ours.seconds), gap, *ratios)
+        table.add_row(plain(result.name), time_text(ours.seconds), gap, *ratios)
     return table
 
 
@@ -217,7 +222,7 @@ def _figure(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
 
 
-def _time(seconds: float | None) -> str:
+def time_text(seconds: float | None) -> str:
     if seconds is None:
         return ""
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
