@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from fastlogreg.kernels.jit import UNSIGNED, Array, frozen
 from fastlogreg.kernels.labels import SLOT_BITS, number_labels, number_two, renumber
 
-_MANY_CLASSES = 1_000  # above this, classes of one or two rows each are taken for identifiers
+_MANY_CLASSES = 1_000  # above this, classes that mostly have one row each are taken for identifiers
 _ROWS_A_FRACTION = 4  # labels such as 2.5 are classes if each has this many rows on average
 _MOST_FRACTIONS = 50  # and there are no more of them than this
 
@@ -21,6 +21,11 @@ class Labels(NamedTuple):
     counts: Array
 
 
+def in_pandas(values: Any) -> Any:
+    """An Arrow or polars table or column as pandas', which keeps its categories and their order."""
+    return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+
+
 def as_vector(y: Any) -> Any:
     """One label a row, as a NumPy or pandas array."""
     if y is None:
@@ -28,7 +33,8 @@ def as_vector(y: Any) -> Any:
     if type(y) is np.ndarray and y.ndim == 1:
         return y
     if np.ma.is_masked(y):
-        raise _missing(int(np.argwhere(y.mask)[0, 0]))
+        raise missing_label(int(np.argwhere(y.mask)[0, 0]))
+    y = in_pandas(y)
     if isinstance(y, pd.DataFrame):
         column_or_1d(np.empty(y.shape, bool), warn=True)
         y = y.iloc[:, 0]  # with its own dtype, which may hold an order
@@ -59,30 +65,32 @@ def _number(y: Any) -> tuple[Array, Array, Array]:
             return y[firsts[:found]], codes, counts[:found]
     codes, values = pd.factorize(y)
     if codes.min() < 0:
-        raise _missing(int(np.argmin(codes)))
+        raise missing_label(int(np.argmin(codes)))
     return np.asarray(values), codes.astype(np.int32), np.bincount(codes)
 
 
-def _missing(row: int) -> ValueError:
+def missing_label(row: int) -> ValueError:
     return ValueError(
         f"y contains NaN, infinity or a missing label at row {row} (counting from 0). "
         "Drop the rows that have no label."
     )
 
 
-def check_classes(classes: Array, n_rows: int) -> None:
-    """Refuse labels that look like measurements or identifiers."""
+def check_classes(classes: Array, counts: Array) -> None:
+    """Refuse labels that look like measurements or identifiers, given each class's rows."""
+    n_rows = int(counts.sum())
     many = len(classes) > min(_MOST_FRACTIONS, max(2, n_rows / _ROWS_A_FRACTION))
     floats = many and pd.api.types.infer_dtype(classes) in ("floating", "mixed-integer-float")
     if floats and (classes % 1 != 0).any():
         raise ValueError(
             f"Unknown label type: continuous. y has {len(classes):,} distinct values, not all "
-            "whole numbers. Bin them into classes, or use a regression model."
+            "whole numbers. Bin them into classes, scale proportions to lie between 0 and 1, or "
+            "use a regression model."
         )
-    if len(classes) > max(_MANY_CLASSES, n_rows / 3):
+    if len(classes) > _MANY_CLASSES and np.count_nonzero(counts == 1) > len(classes) / 2:
         raise ValueError(
-            f"y has {len(classes):,} classes in {n_rows:,} rows, so it looks like a column of "
-            "identifiers or measurements. Check that it is the label."
+            f"y has {len(classes):,} classes in {n_rows:,} rows, most with a single row, so it "
+            "looks like a column of identifiers or measurements. Check that it is the label."
         )
 
 
@@ -104,7 +112,7 @@ def encode(y: Any) -> Labels:
     if kind == "c":
         raise ValueError("Complex data not supported: y must hold class labels.")
     if kind in "fmM" and not np.isfinite(values).all():
-        raise _missing(int(np.argmin(np.isfinite(values)[codes])))
+        raise missing_label(int(np.argmin(np.isfinite(values)[codes])))
     try:
         order = np.argsort(values, kind="stable")
     except TypeError:  # labels of several types

@@ -82,6 +82,21 @@ class Loss:
         return grams.copy()
 
 
+class MultiLabel(Loss):
+    """The sum of a binary loss for each label. Its `totals` have a row for each label."""
+
+    def __init__(self, n_labels: int) -> None:
+        super().__init__(n_labels, one_vs_rest=True)
+        self.n_classes = 2
+
+    def null(self, totals: Array) -> tuple[Array, float]:
+        intercepts, values = zip(*map(Loss(2).null, totals), strict=True)
+        return np.concatenate(intercepts), math.fsum(values)
+
+    def at_zero(self, totals: Array) -> float:
+        return Loss(2).at_zero(totals)
+
+
 class Softmax(Loss):
     """Its Hessian is a sum over pairs of classes, which never cancels as p - p**2 would."""
 
@@ -188,4 +203,4 @@ class Quadratic(Loss):
         self.tile = tiles.Quadratic(n_scores)
 
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
-        return np.ones((1, labels.size))
+        return np.ones((1, len(labels)))

@@ -43,16 +43,21 @@ def train_ovr(X: ArrayLike, y: ArrayLike, learning_rate: float, n_iter: int) -> 
 
 
 def binary_loss(scores: Floats, y: ArrayLike) -> tuple[Floats, Floats]:
-    """The log loss of each score, and its derivative."""
+    """The log loss of each score for a label or a proportion y, and its derivative."""
     y = np.asarray(y, dtype=np.float64)
     losses = y * np.logaddexp(0, -scores) + (1 - y) * np.logaddexp(0, scores)
     return losses, (1 - y) * sigmoid(scores) - y * sigmoid(-scores)
 
 
+def multilabel_loss(scores: Floats, y: ArrayLike) -> tuple[Floats, Floats]:
+    """The binary losses of (rows, labels) scores and targets, summed in each row; derivatives."""
+    losses, derivatives = binary_loss(scores, y)
+    return losses.sum(axis=1), derivatives
+
+
 def ovr_loss(scores: Floats, class_index: NDArray[np.integer]) -> tuple[Floats, Floats]:
     """One-vs-rest on (rows, classes) scores: each row's loss summed over classes; derivatives."""
-    losses, derivatives = binary_loss(scores, class_index[:, None] == np.arange(scores.shape[1]))
-    return losses.sum(axis=1), derivatives
+    return multilabel_loss(scores, class_index[:, None] == np.arange(scores.shape[1]))
 
 
 def softmax_loss(scores: Floats, class_index: NDArray[np.integer]) -> tuple[Floats, Floats]:
@@ -63,6 +68,12 @@ def softmax_loss(scores: Floats, class_index: NDArray[np.integer]) -> tuple[Floa
     derivatives = np.exp(margins - losses[:, None])
     derivatives[rows, class_index] = np.expm1(-losses)
     return losses, derivatives
+
+
+def soft_label_loss(scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The cross-entropy of softmax against (rows, classes) probabilities y, and its derivatives."""
+    logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    return -(y * logs).sum(axis=1), np.exp(logs) - y
 
 
 def ordinal_loss(

@@ -198,7 +198,7 @@ def test_the_one_standard_error_rule_picks_the_least_c_near_the_best(draw):
     assert_allclose(model.coef_, model.coefs_paths_[:, 0, Cs == expected].mean(axis=0)[0, :, :-1])
     with pytest.raises(ValueError, match="two folds"):
         model.set_params(cv=[(np.arange(100), np.arange(100, 150))]).fit(X, y)
-    with pytest.raises(ValueError, match="'best' or '1se'"):
+    with pytest.raises(ValueError, match="'best', '1se'"):
         model.set_params(rule="min").fit(X, y)
 
 

@@ -177,7 +177,7 @@ def test_a_hand_edited_model_is_checked(wine, name):
         model.predict_proba(wine[0])
 
 
-@pytest.mark.parametrize("labels", [["00", "01"], [0.25, 0.5], [1, "a"], [b"a", b"b"]])
+@pytest.mark.parametrize("labels", [["00", "01"], [0.25, 1.5], [1, "a"], [b"a", b"b"]])
 def test_class_weight_and_score_match_labels_exactly(draw, labels):
     X, y = draw(100, 3)
     named = [labels[k] for k in y]

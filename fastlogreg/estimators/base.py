@@ -6,24 +6,24 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from scipy.special import log_expit, log_softmax, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
-from fastlogreg.estimators.classes import Data, narrow, widen
-from fastlogreg.estimators.lazy import header, is_dask
+from fastlogreg.estimators.classes import Data, check_some_weight, narrow, widen
+from fastlogreg.estimators.lazy import header, is_dask, with_offset
 from fastlogreg.estimators.options import check_option
-from fastlogreg.estimators.scores import apply_link, sparse_scores
+from fastlogreg.estimators.scores import apply_link, finite_scores, sparse_scores
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.threads import thread_count
-from fastlogreg.labels import as_vector, encode
 from fastlogreg.objective import Objective
 from fastlogreg.sources import as_matrix
 from fastlogreg.sources.convert import check_length, per_row
+from fastlogreg.targets import Kind, Reading, as_target
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -108,7 +108,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if not intercept.ndim:
             intercept = np.full(coef.shape[0], intercept)
         n_classes = len(self.classes_) if "classes_" in vars(self) else coef.shape[0]
-        n_scores = n_classes if n_classes > 2 else 1
+        n_scores = n_classes if n_classes > 2 or self._multilabel() else 1
         if coef.ndim != 2 or not intercept.shape == coef.shape[:1] == (n_scores,):
             raise ValueError(
                 f"coef_ has shape {coef.shape} and intercept_ {intercept.shape}; they must be "
@@ -125,6 +125,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _kept(self) -> Array:
         """The positions in `classes_` of the classes that had weight, in the solver's order."""
         intercept = self._stored()[1]
+        if self._multilabel():
+            return np.flatnonzero(np.isfinite(intercept))
         if intercept.size == 1:
             intercept = np.append(-intercept, intercept)
         return np.flatnonzero(intercept != -np.inf)
@@ -132,6 +134,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _kept_weights(self) -> tuple[Array, Array]:
         """What `Objective.pack` takes: the fit as a solver of the kept classes gave it."""
         coef, intercept = self._weights()
+        if self._multilabel():
+            return coef[:, self._kept()], intercept[self._kept()]
         coef, intercept = narrow(coef.T, intercept, self._kept(), self._one_vs_rest())
         return coef.T, intercept
 
@@ -140,7 +144,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         classes = vars(self).get("classes_", data.classes)
         if "coef_" not in vars(self) or not np.array_equal(classes, data.classes):
             return None
-        if not np.array_equal(self._kept(), data.kept):
+        if self._multilabel() != data.multilabel or not np.array_equal(self._kept(), data.kept):
             return None
         coef, intercept = self._kept_weights()
         suits = coef.shape == (objective.source.n_features, objective.loss.n_scores)
@@ -162,16 +166,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         if intercept.size == 1 and link != links.SCORE:
             link = links.BOTH
+        if offset is not None and self._multilabel():
+            raise ValueError("offset is for one label of two classes; this model has several.")
         offset = ABSENT if offset is None else per_row("offset", offset, matrix.shape[0])
         threads, dense = thread_count(self.n_jobs), type(coef) is np.ndarray
         if dense and np.isfinite(coef).all() and np.isfinite(intercept).all():
             if offset.size:
                 check_offset(intercept.size)
             return matrix.predict(link, coef.T, intercept, offset, threads)
-        _check_parameters(coef if dense else coef.data, intercept)
+        _check_parameters(coef if dense else coef.data, intercept, self._multilabel())
         if dense:
             scores = matrix.predict(links.SCORE, coef.T, np.zeros(intercept.size), ABSENT, threads)
         else:
+            matrix.explain_nonfinite()
             scores = sparse_scores(X, coef)
         scores += intercept[:, None]
         if offset.size:
@@ -190,20 +197,51 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         state = vars(self)  # a model that was set by hand has only the argument
         return state.get("multi_class_", state.get("multi_class")) == "ovr"
 
+    def _multilabel(self) -> bool:
+        return vars(self).get("multi_class_") == "multilabel"
+
+    def _reading(self) -> Reading:
+        """How `fit` reads y."""
+        multi_class = vars(self).get("multi_class")
+        return Reading(one_vs_rest=isinstance(multi_class, str) and multi_class == "ovr")
+
     @lazy_on_dask
     def decision_function(self, X: Any, offset: Any = None) -> Array:
-        """The scores: (rows,) for two classes, where it is the log odds, or (rows, classes)."""
+        """The scores: (rows,) for two classes, where it is the log odds, or (rows, classes).
+
+        They are finite. That of a class of no weight is so low that its probability is exactly 0.
+        """
+        scores = self._scores(X, offset)
+        return scores if self._all_kept() else finite_scores(scores)
+
+    def _scores(self, X: Any, offset: Any) -> Array:
+        """As `decision_function`, but infinite for the classes that had no weight."""
         scores = self._link(links.SCORE, X, offset)
         return scores[0] if len(scores) == 1 else scores.T
 
+    def _all_kept(self) -> bool:
+        return bool(np.isfinite(self.intercept_).all())
+
+    def _decisions(self, X: Any, offset: Any) -> Array:
+        """The scores from which to predict: a subclass's own, unless some must be infinite."""
+        self._check_fitted()
+        if self._all_kept():
+            return with_offset(self.decision_function, X, offset)
+        return self._scores(X, offset)
+
     @lazy_on_dask
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
-        """Probabilities, (rows, classes). Those of one-vs-rest are scaled to sum to 1."""
+        """Probabilities, (rows, classes). Those of one-vs-rest are scaled to sum to 1.
+
+        With several labels, each column is that label's own probability.
+        """
+        if self._multilabel():
+            return self._link(links.PROBABILITY, X, offset).T
         if self._one_vs_rest():
             each = self._link(links.PROBABILITY, X, offset)
             totals = each.sum(axis=0)
             if totals.min() < 1e-290:
-                return np.exp(self.predict_log_proba(X, offset))
+                return np.exp(with_offset(self.predict_log_proba, X, offset))
             each /= totals
             return each.T
         return self._link(links.SOFTMAX, X, offset).T
@@ -211,44 +249,75 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     @lazy_on_dask
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """Their logarithms, which stay finite where a probability underflows."""
-        scores = self.decision_function(X, offset)
+        scores = self._decisions(X, offset)
+        if self._multilabel():
+            return log_expit(scores)
         if scores.ndim == 1:
             return log_expit(np.column_stack([-scores, scores]))
         return log_softmax(log_expit(scores) if self._one_vs_rest() else scores, axis=1)
 
     @lazy_on_dask
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The likeliest class; of two, the second where its probability is above `threshold`."""
-        scores, classes = self.decision_function(X, offset), self._classes()
+        """The likeliest class; of two, the second where its probability is above `threshold`.
+
+        With several labels, a matrix that is 1 for each whose probability is above `threshold`.
+        """
+        scores, classes = self._decisions(X, offset), self._classes()
         threshold = vars(self).get("threshold", 0.5)
-        if scores.ndim == 2:
+        if scores.ndim == 2 and not self._multilabel():
             if threshold == 0.5 or (kept := self._kept()).size != 2:
                 return np.take(classes, scores.argmax(axis=1))
-            logs = self.predict_log_proba(X, offset)[:, kept]
+            logs = with_offset(self.predict_log_proba, X, offset)[:, kept]
             scores, classes = logs[:, 1] - logs[:, 0], np.take(classes, kept)
         check_option("threshold", threshold)
         # Infinite log odds are those of the only class that had weight, which is always predicted.
-        return np.take(classes, scores > min(logit(threshold), sys.float_info.max))
+        above = scores > min(logit(threshold), sys.float_info.max)
+        return above.astype(int) if self._multilabel() else np.take(classes, above)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy of `predict`."""
+        """The accuracy of `predict`.
+
+        Of a proportion or a soft label, the share of the predicted class is right. A row of
+        several labels is right only if all of them are.
+        """
         if is_dask(X):
             from fastlogreg.estimators import lazy_dask
 
             return lazy_dask.score(self, X, y, sample_weight, offset)
-        predicted, y = self.predict(X, offset), as_vector(y)
+        predicted, y = with_offset(self.predict, X, offset), as_target(y)
         check_length("y", (len(y),), len(predicted))
         if sample_weight is not None:
             sample_weight = per_row("sample_weight", sample_weight, len(y))
-        labels, index, _ = encode(y)
+            check_some_weight(sample_weight)
+        return float(np.average(self._right(y, predicted), weights=sample_weight))
+
+    def _scored_reading(self) -> Reading:
+        """How a y is read to score the fitted model, whose classes may be fractions."""
+        proportions = np.asarray(self.classes_).tolist() == [0, 1]
+        return Reading(one_vs_rest=self._multilabel(), proportions=proportions)
+
+    def _right(self, y: Any, predicted: Array) -> Array:
+        """The share of each row that is predicted rightly."""
+        multilabel, classes = self._multilabel(), np.asarray(self.classes_)
+        if (multilabel or y.ndim == 2) and y.shape[1:] != classes.shape:
+            raise ValueError(
+                f"y has shape {y.shape}, but the fit had {classes.size} "
+                f"{'labels' if multilabel else 'classes'}. Give a column for each."
+            )
+        kind, (labels, codes, _) = self._scored_reading().encode(y)
+        if multilabel:
+            if kind is not Kind.MULTILABEL:
+                raise ValueError("The fit had several labels, so y must hold only 0 and 1.")
+            return (codes == predicted).all(axis=1)
+        if kind is not Kind.CLASSES:
+            return codes[np.arange(len(codes)), pd.Index(classes).get_indexer(predicted)]
         texts = [{isinstance(label, str) for label in each} for each in (labels, self.classes_)]
         if not texts[0] & texts[1]:
             raise ValueError(
                 f"y has labels such as {labels[:3].tolist()}, but the fit had "
                 f"{np.asarray(self.classes_)[:3].tolist()}. Give labels of the same type."
             )
-        right = labels[index] == predicted  # the metric would refuse labels such as 2.5
-        return float(accuracy_score(right, np.ones_like(right), sample_weight=sample_weight))
+        return labels[codes] == predicted
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
@@ -263,9 +332,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self
 
 
-def _check_parameters(coefficients: Array, intercept: Array) -> None:
+def _check_parameters(coefficients: Array, intercept: Array, multilabel: bool) -> None:
     """An intercept may be infinite only so as to give some classes probability 0."""
-    meaningful = intercept.size == 1 or np.isfinite(intercept.max())
+    meaningful = multilabel or intercept.size == 1 or np.isfinite(intercept.max())
     if not (meaningful and np.isfinite(coefficients).all()) or np.isnan(intercept).any():
         raise ValueError("coef_ or intercept_ has NaN or infinity. Fit the model again.")
 

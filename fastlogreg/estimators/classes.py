@@ -1,7 +1,8 @@
 """The classes of a fit: their weights, their order, and those that have no weight.
 
 A solver sees only the classes that have weight. The others stay in the fitted model, with
-probability 0: zero coefficients and an intercept of minus infinity.
+probability 0: zero coefficients and an intercept of minus infinity. Likewise, of several labels it
+sees only those that vary. One that every row has gets an intercept of plus infinity.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.losses import Loss, MultiLabel, Softmax
 from fastlogreg.sources import Source
 
 # Takes the sorted classes and y, and gives the classes' positions in the order to use.
@@ -23,6 +25,59 @@ class Data(NamedTuple):
     classes: Array  # every label of y, sorted
     order: Array  # positions in `classes`, from the lowest class to the highest
     kept: Array  # the part of `order` that has weight
+    # With several labels: the intercept that each has if it never varies, and so is not kept.
+    certainties: Array | None = None
+
+    @property
+    def multilabel(self) -> bool:
+        return self.certainties is not None
+
+    @property
+    def trivial(self) -> bool:
+        """Whether there is nothing to fit, as `sole_class_fit` describes."""
+        return self.kept.size == (0 if self.multilabel else 1)
+
+    @property
+    def n_scores(self) -> int:
+        """The rows of the fitted model's `coef_`."""
+        return len(self.classes) if self.multilabel or len(self.classes) > 2 else 1
+
+    def loss(self, multi_class: str) -> Loss:
+        if self.multilabel:
+            return MultiLabel(self.kept.size)
+        return choose_loss(multi_class, self.kept.size)
+
+    def widen(self, coef: Array, intercept: Array, multi_class: str) -> tuple[Array, Array]:
+        """From the (scores, features) fit of the kept classes, the same model of all of them."""
+        if self.certainties is None:
+            return widen(coef, intercept, self.kept, len(self.classes), multi_class == "ovr")
+        wide_coef, wide_intercept = (
+            np.zeros((self.n_scores, coef.shape[1])),
+            self.certainties.copy(),
+        )
+        wide_coef[self.kept], wide_intercept[self.kept] = coef, intercept
+        return wide_coef, wide_intercept
+
+    def narrow(self, coef: Array, intercept: Array, multi_class: str) -> tuple[Array, Array]:
+        """The inverse of `widen`."""
+        if self.multilabel:
+            return coef[self.kept], intercept[self.kept]
+        return narrow(coef, intercept, self.kept, multi_class == "ovr")
+
+    def within(self, whole: "Data") -> "Data":
+        """These rows, whose classes are those that `whole` keeps, in terms of all its classes."""
+        certainties = None
+        if whole.certainties is not None:
+            certainties = whole.certainties.copy()
+            certainties[self.classes] = self.certainties
+        kept = whole.kept[self.kept]
+        return Data(self.source, whole.classes, whole.order, kept, certainties)
+
+
+def choose_loss(multi_class: str, n_classes: int) -> Loss:
+    if n_classes == 2:
+        return Loss(2)
+    return Loss(n_classes, one_vs_rest=True) if multi_class == "ovr" else Softmax(n_classes)
 
 
 def class_multipliers(class_weight: Any, classes: Array, totals: Array) -> Array:
@@ -55,13 +110,53 @@ def check_some_weight(weights: Array) -> None:
         raise ValueError("Every row has zero weight. Give some rows a weight above 0.")
 
 
-def kept_classes(totals: Array, order: Array) -> tuple[Array, Array]:
-    """Of the classes in `order`, those that have weight; and each class's place among them."""
+class Selection(NamedTuple):
+    """The classes that a solver sees, and their weights."""
+
+    order: Array
+    kept: Array
+    certainties: Array | None  # these three are as in `Data`
+    columns: Array  # the classes of the source: `kept`, unless that is empty
+    places: Array  # each class's position among those
+    multipliers: Array | None  # of each class's row weights
+    totals: Array  # of `columns`, after the multipliers
+
+    def data(self, source: Source, classes: Array) -> Data:
+        return Data(source, classes, self.order, self.kept, self.certainties)
+
+
+def select(
+    totals: Array, order: Array | None = None, multipliers: Array | None = None
+) -> Selection:
+    """Leave out what has no weight in these `response.class_totals`, once they are multiplied."""
+    order = np.arange(len(totals)) if order is None else order
+    totals = totals if multipliers is None else totals * multipliers
     check_some_weight(totals)
-    kept = order[totals[order] > 0]
-    places = np.zeros(totals.size, np.int32)
-    places[kept] = np.arange(kept.size)
-    return kept, places
+    if totals.ndim == 2:
+        kept, certainties = order[totals.all(axis=1)], np.where(totals[:, 1] > 0, np.inf, -np.inf)
+    else:
+        kept, certainties = order[totals[order] > 0], None
+    columns, places = kept if kept.size else order, np.zeros(len(totals), np.int32)
+    places[columns] = np.arange(columns.size)
+    return Selection(order, kept, certainties, columns, places, multipliers, totals[columns])
+
+
+def select_for_fit(
+    classes: Array, totals: Array, order: Array | None, class_weight: Any, offset: Any
+) -> Selection:
+    """`select`, once the arguments of a fit are known to suit its classes."""
+    check_several(classes)
+    if totals.ndim == 2 and offset is not None:
+        raise ValueError("offset is for one label of two classes; y has several labels.")
+    if class_weight is None:
+        return select(totals, order)
+    if totals.ndim == 2:
+        raise ValueError(
+            "`class_weight` would give a row another weight for each of several labels, which "
+            "shared passes cannot do. Use `sample_weight` or `threshold`; or, to fit one label at "
+            "a time, OneVsRestClassifier(LogisticRegression(class_weight=...))."
+        )
+    return select(totals, order, class_multipliers(class_weight, classes, totals))
 
 
 def widen(
@@ -93,7 +188,7 @@ def narrow(coef: Array, intercept: Array, kept: Array, one_vs_rest: bool) -> tup
 
 
 def sole_class_fit(source: Source) -> tuple[Array, Array, dict[str, Any]]:
-    """If one class has all the weight, F is 0 with no slopes: that fit, and its attributes."""
+    """The fit with no slopes, and its attributes. Its F is 0 if the rows' targets never vary."""
     source.explain_nonfinite()
     attributes = {
         "n_features_in_": source.n_features,
@@ -108,8 +203,12 @@ def sole_class_fit(source: Source) -> tuple[Array, Array, dict[str, Any]]:
 
 def linear_model(data: Data, coef: Array, intercept: Array, multi_class: str) -> dict[str, Any]:
     """The attributes that predict, from the (scores, features) fit of the kept classes."""
-    n_classes, one_vs_rest = len(data.classes), multi_class == "ovr"
-    coef, intercept = widen(coef, intercept, data.kept, n_classes, one_vs_rest)
-    kind = "binary" if n_classes == 2 else "ovr" if one_vs_rest else "multinomial"
+    coef, intercept = data.widen(coef, intercept, multi_class)
+    if data.multilabel:
+        kind = "multilabel"
+    elif len(data.classes) == 2:
+        kind = "binary"
+    else:
+        kind = "ovr" if multi_class == "ovr" else "multinomial"
     model = {"coef_": coef, "intercept_": intercept, "classes_": data.classes, "multi_class_": kind}
     return model | {"needs_offset_": True} if data.source.has_offset else model

@@ -11,11 +11,11 @@ from sklearn import config_context, get_config
 from sklearn import linear_model as sklearn_linear
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogreg.estimators import callbacks, fitting, scoring
-from fastlogreg.estimators.classes import Data, narrow
+from fastlogreg.estimators.classes import Data
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.export import plain_copy
 from fastlogreg.estimators.grids import given_grid, grid_from_data, is_auto
@@ -29,11 +29,20 @@ from fastlogreg.estimators.options import (
 )
 from fastlogreg.estimators.search import Search
 from fastlogreg.kernels.jit import Array
-from fastlogreg.labels import as_vector, encode
+from fastlogreg.labels import encode
+from fastlogreg.response import Response
 from fastlogreg.sources import MemorySource
 from fastlogreg.sources.convert import per_row
+from fastlogreg.targets import as_target
 
 _N_CS = 10  # the default of both Cs and alphas
+
+
+def _ranked_strata(response: Response, n_folds: int) -> Array:
+    """For a matrix of labels: strata of `n_folds` rows with like targets, one for each fold."""
+    order = np.lexsort((response.labels[:, -1], response.strata()[0]))
+    n_strata = max(order.size // max(n_folds, 1), 1)
+    return np.argsort(order) * n_strata // order.size
 
 
 class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegressionCV):
@@ -99,6 +108,8 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         penalty_factor: Any = None,
         threshold: float = 0.5,
         rule: str = "best",
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -122,6 +133,8 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self.penalty_factor = penalty_factor
         self.threshold = threshold
         self.rule = rule
+        self.lower_bounds = lower_bounds
+        self.upper_bounds = upper_bounds
 
     # `fit` sets these four. They are cached properties so that a stored value hides them, and so
     # that they hide scikit-learn's properties of the same names, which cannot be set.
@@ -162,23 +175,23 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
             check_option("l1_ratio", ratio)
         return np.array(list(dict.fromkeys(strength(self.penalty, 1, ratio)[1] for ratio in given)))
 
-    def _splitter(self, grouped: bool) -> Any:
-        if self.cv is not None and not isinstance(self.cv, Integral):
-            return check_cv(self.cv)
-        kind = StratifiedGroupKFold if grouped else StratifiedKFold
-        return kind(5 if self.cv is None else self.cv)
-
     def _splits(self, X: Any, y: Any, data: Data, metadata: dict[str, Any]) -> list[Any]:
         assert isinstance(data.source, MemorySource)
-        labels, groups = data.source.response.labels, metadata.get("groups")
+        response, groups = data.source.response, metadata.get("groups")
         if groups is not None and (np.ma.is_masked(groups) or np.any(pd.isna(groups))):
             raise ValueError("groups has missing values. Give each row a group, or drop it.")
-        rows, splitter = np.arange(labels.size), self._splitter(groups is not None)
-        if self.cv is None or isinstance(self.cv, Integral):
+        rows, n_folds = np.arange(data.source.n_rows), 5 if self.cv is None else self.cv
+        if not isinstance(n_folds, Integral):
+            splitter = check_cv(self.cv)
+        elif response.labels.ndim == 2:
+            X = y = _ranked_strata(response, int(n_folds))
+            splitter = StratifiedKFold(n_folds) if groups is None else GroupKFold(n_folds)
+        else:
             if data.kept.size < len(data.classes):  # a class of no weight must not move the folds
-                rows = rows[np.isin(encode(as_vector(y)).codes, data.kept)]
-                metadata = scoring.of_rows(metadata, rows, labels.size)
-            X = y = labels[rows]
+                rows = rows[np.isin(encode(as_target(y)).codes, data.kept)]
+                metadata = scoring.of_rows(metadata, rows, data.source.n_rows)
+            X = y = response.labels[rows]
+            splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(n_folds)
         return [(rows[train], rows[test]) for train, test in splitter.split(X, y, **metadata)]
 
     def _get_scorer(self) -> Any:
@@ -231,10 +244,10 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: dict[str, Any]
     ) -> Warning | None:
         check_options(self)
-        if not (isinstance(self.rule, str) and self.rule in ("best", "1se")):
-            raise ValueError(f"The 'rule' parameter must be 'best' or '1se'; got {self.rule!r}.")
         ratios = self._ratios()
-        data = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
+        data = training_data(
+            X, y, sample_weight, offset, self.class_weight, self.n_jobs, reading=self._reading()
+        )
         if not isinstance(data.source, MemorySource):
             raise ValueError("Cross-validation needs data in memory. Use logistic_path on a split.")
         data.source.check_finite()
@@ -245,7 +258,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
             to_scorer["sample_weight"] = per_row("sample_weight", weights, data.source.n_rows)
         splits = self._splits(X, y, data, to_splitter)
         search = Search(self, data, len(splits), ratios, Cs)
-        search.run(X, splits, to_scorer)
+        search.run(X, y, splits, to_scorer)
         if self.rule == "1se":
             r, c = search.within_one_standard_error()
         else:
@@ -277,14 +290,12 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self, data: Data, penalty: tuple[float, float], one: dict[str, Any], other: dict[str, Any]
     ) -> float:
         """A bound on how far F, on all the rows, is greater for one model than for the other."""
-        if data.kept.size == 1:
+        if data.trivial:
             return 0.0
-        loss, _ = fitting.choose_loss(self.multi_class, data.kept.size)
+        loss = data.loss(self.multi_class)
         objective, points = fitting.make_objective(self, data.source, loss, *penalty), []
         for fit in (one, other):
-            coef, intercept = narrow(
-                fit["coef_"], fit["intercept_"], data.kept, self.multi_class == "ovr"
-            )
+            coef, intercept = data.narrow(fit["coef_"], fit["intercept_"], self.multi_class)
             points.append(objective.evaluate(objective.pack(coef.T, intercept)))
         return max(points[0].value - points[1].value, 0.0) + sum(map(objective.noise, points))
 
@@ -299,7 +310,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
             raise ValueError("A scorer takes no offset. Score predict_proba(X, offset) yourself.")
         plain = copy.copy(self)
         plain.scoring = None  # a scorer may itself call `score`
-        return float(self._get_scorer()(plain, X, y, **metadata))
+        return scoring.rate(self._get_scorer(), plain, X, y, metadata)
 
     def to_sklearn(self) -> Any:
         """The same fit as scikit-learn's own `LogisticRegressionCV`. See `LogisticRegression`."""

@@ -19,6 +19,11 @@ _SHARED_ATTRIBUTES = (
 
 
 def _check_expressible(model: Any) -> None:
+    if model._multilabel():
+        raise ValueError(
+            "scikit-learn's class gives a row one label, and this model has several. Fit a "
+            "OneVsRestClassifier, and convert each of its binary models."
+        )
     if model.threshold != 0.5:
         raise ValueError(
             f"scikit-learn's class has no threshold, and this model's is {model.threshold}. "
@@ -34,6 +39,21 @@ def _check_expressible(model: Any) -> None:
             "scikit-learn's class takes no offset, and this model was fitted with one. "
             "Fit again with the offset as a column of X."
         )
+
+
+def convert_to_onnx(scope: Any, operator: Any, container: Any) -> None:
+    """skl2onnx's linear converter, run on a model whose arguments it reads rightly."""
+    from skl2onnx.operator_converters.linear_classifier import convert_sklearn_linear_classifier
+
+    model = operator.raw_operator
+    if model._one_vs_rest() and not model._multilabel() and model._kept().size > 2:
+        operator.raw_operator = copy.copy(model).set_params(multi_class="ovr")
+    else:
+        operator.raw_operator = model.to_sklearn()
+    try:
+        convert_sklearn_linear_classifier(scope, operator, container)
+    finally:
+        operator.raw_operator = model
 
 
 def plain_copy(model: Any, plain_class: type, arguments: dict[str, Any], has_l1: bool) -> Any:

@@ -16,6 +16,7 @@ from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective
 from fastlogreg.penalties import Penalty
 from fastlogreg.sources import Source
+from fastlogreg.targets import Reading
 
 if TYPE_CHECKING:
     from fastlogreg.inference.summary import Request
@@ -61,7 +62,7 @@ class FirthLogisticRegression(SummaryMixin):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to the log odds."""
         check_options(self)
-        data = training_data(X, y, sample_weight, offset, None, self.n_jobs)
+        data = training_data(X, y, sample_weight, offset, None, self.n_jobs, None, self._reading())
         if data.kept.size > 2:
             raise ValueError(
                 f"Only binary classification is supported. y has {data.kept.size} classes: use "
@@ -85,6 +86,9 @@ class FirthLogisticRegression(SummaryMixin):
                 )
             )
         return self
+
+    def _reading(self) -> Reading:
+        return Reading(refuser=type(self).__name__)
 
     def _objective(self, source: Source, loss: Any) -> Objective:
         unpenalised = Penalty.of(np.inf, 0.0, np.ones(source.n_features))

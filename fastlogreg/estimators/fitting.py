@@ -17,7 +17,7 @@ from fastlogreg.estimators.options import TEXTBOOK, penalty_factors
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.limits import require_memory
-from fastlogreg.losses import Loss, Softmax
+from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective
 from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise
@@ -36,15 +36,6 @@ _REASONS = {
     "Standardise the columns, lower `C`, or use fewer columns or classes.",
     Stop.SLOW: "It was gaining too slowly to finish. Standardise the columns, or lower `C`.",
 }
-
-
-def choose_loss(multi_class: str, n_classes: int) -> tuple[Loss, str]:
-    """The loss, and its name as `multi_class_` gives it."""
-    if n_classes == 2:
-        return Loss(2), "binary"
-    if multi_class == "ovr":
-        return Loss(n_classes, one_vs_rest=True), "ovr"
-    return Softmax(n_classes), "multinomial"
 
 
 def make_objective(model: Any, source: Source, loss: Loss, C: float, l1_ratio: float) -> Objective:

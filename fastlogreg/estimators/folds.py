@@ -2,25 +2,42 @@
 
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
 from fastlogreg.estimators import fitting, scoring
-from fastlogreg.estimators.classes import Data, kept_classes, linear_model
+from fastlogreg.estimators.classes import Data, Selection, linear_model, select
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Quadratic
+from fastlogreg.response import class_totals, keep_columns
 from fastlogreg.sources import MemorySource
 
 _FIRM = 1e-4  # the least variance of any mix of standardised columns, if none is to count as flat
 _MOST_GUIDED = 500  # columns: with more, finding that out costs more than a guide saves
 # The log loss of a row whose class has probability 0, which scikit-learn's metric clips.
 _CLIPPED_LOSS = -np.log(np.finfo(np.float64).eps)
-_FAR = 1e30  # stands for an infinite intercept, since metrics refuse infinite scores
 
 Fit = tuple[Array, Array]  # (scores, features) coefficients, and intercepts
+
+
+class Given(NamedTuple):
+    """A y that is not hard labels: as the user gave it, and as a matrix of all its classes."""
+
+    y: Array
+    labels: Array
+
+
+def _of_classes(labels: Array, weights: Array, chosen: Selection) -> tuple[Array, Array]:
+    """The labels among the chosen classes, and the weight that each row has in those."""
+    if labels.ndim == 2:
+        return keep_columns(labels, weights, chosen.columns)
+    if chosen.kept.size == chosen.order.size:
+        return labels, weights
+    return chosen.places[labels], np.where(np.isin(labels, chosen.kept), weights, 0.0)
 
 
 class Fold:
@@ -29,29 +46,33 @@ class Fold:
     def __init__(
         self,
         model: Any,
-        source: MemorySource,
-        classes: Array,
+        whole: Data,
         split: tuple[Array, Array],
         metadata: dict[str, Any],
+        given: Given | None,
     ) -> None:
-        """`classes` are the source's, and `metadata` is for the scorer."""
-        self._model, self._source, self._metadata = model, source, metadata
+        """`metadata` is for the scorer."""
+        source = whole.source
+        assert isinstance(source, MemorySource)
+        self._model, self._whole, self._source = model, whole, source
+        self._metadata, self._given = metadata, given
         train, test = (np.bincount(rows, minlength=source.n_rows).astype(float) for rows in split)
         if source.response.weights.size:
             train *= source.response.weights
             test[source.response.weights == 0] = 0  # such a row may be of none of the classes
-        self._test = test * metadata.get("sample_weight", 1)
-        rows, every = source.reweighted(train), np.arange(len(classes))
-        kept, places = kept_classes(np.bincount(source.response.labels, train, len(classes)), every)
-        seen = self._test
-        if kept.size < len(classes):
-            rows = rows.reweighted(train, places[source.response.labels])
-            seen = np.where(np.isin(source.response.labels, kept), seen, 0.0)
-        self._held_out = rows.reweighted(seen)  # the rows of the classes that it trains on
-        self.data = Data(rows, classes, every, kept)
-        if kept.size > 1:
-            self.loss, self.kind = fitting.choose_loss(model.multi_class, kept.size)
-            self.objective = fitting.make_objective(model, rows, self.loss, 1, 0)
+        labels, self._test = source.response.labels, test * metadata.get("sample_weight", 1)
+        self._labels = labels  # of the source's classes, as they are scored
+        if given is not None and not whole.multilabel:
+            self._labels, self._test = keep_columns(given.labels, self._test, whole.kept)
+        classes = whole.classes if whole.multilabel and whole.trivial else whole.classes[whole.kept]
+        chosen = select(class_totals(labels, train, len(classes)))
+        labels, train = _of_classes(labels, train, chosen)
+        self.data = chosen.data(source.reweighted(train, labels), classes)
+        labels, seen = _of_classes(self._labels, self._test, chosen)
+        self._held_out = source.reweighted(seen, labels)  # only the classes that it trains on
+        if not self.data.trivial:
+            self.loss = self.data.loss(model.multi_class)
+            self.objective = fitting.make_objective(model, self.data.source, self.loss, 1, 0)
 
     @cached_property
     def firm(self) -> bool:
@@ -73,42 +94,64 @@ class Fold:
             return [np.nan] * len(fits)
         chosen = self._model.scoring
         if scoring.is_default(chosen) or chosen == "neg_log_loss":
-            total = self._test.sum()
-            unseen = total - self._held_out.weight if self.lacking.size else 0.0
+            total, unseen = self._test.sum(), self._unseen() if self.lacking.size else 0.0
             return [-(loss + unseen * _CLIPPED_LOSS) / total for loss in self._losses(fits, X)]
         if self._source.has_offset:
             raise ValueError("With an offset, folds are scored by log loss: leave scoring unset.")
-        scorer, rows = scoring.for_classes(chosen, self.data.classes), np.flatnonzero(self._test)
-        X, y = _safe_indexing(X, rows), self.data.classes[self._source.response.labels[rows]]
-        metadata = scoring.of_rows(self._metadata, rows, self._source.n_rows)
-        return [scorer(self._as_model(fit, X), X, y, **metadata) for fit in fits]
+        rows = np.flatnonzero(self._test)
+        X, metadata = (
+            _safe_indexing(X, rows),
+            scoring.of_rows(self._metadata, rows, self._test.size),
+        )
+        if self._given is None:
+            scorer, y = scoring.for_classes(chosen, self.data.classes), self._labels[rows]
+            y = self.data.classes[y]
+            return [scorer(self._as_model(self.data, fit, X), X, y, **metadata) for fit in fits]
+        data, y = self.data.within(self._whole), self._given.y[rows]
+        scorer = (
+            get_scorer(chosen) if data.multilabel else scoring.for_classes(chosen, data.classes)
+        )
+        return [scoring.rate(scorer, self._as_model(data, fit, X), X, y, metadata) for fit in fits]
+
+    def _unseen(self) -> float:
+        """The weight of the held-out labels to which the fold gives probability 0."""
+        if self.data.certainties is None:
+            return float(self._test.sum() - self._held_out.weight)
+        totals = class_totals(self._labels, self._test)
+        wrong = np.where(self.data.certainties > 0, totals[:, 0], totals[:, 1])
+        return float(np.delete(wrong, self.data.kept).sum())
 
     @property
     def lacking(self) -> Array:
         """The classes that have no training rows here."""
         return np.delete(self.data.classes, self.data.kept)
 
-    def _as_model(self, fit: Fit, X: Any) -> LogisticRegression:
+    def _as_model(self, data: Data, fit: Fit, X: Any) -> LogisticRegression:
         model = LogisticRegression(n_jobs=self._model.n_jobs, threshold=self._model.threshold)
-        model._adopt(X, linear_model(self.data, *fit, self._model.multi_class))
-        model.intercept_ = model.intercept_.clip(-_FAR, _FAR)
+        model._adopt(X, linear_model(data, *fit, self._model.multi_class))
         return model
 
     def _losses(self, fits: list[Fit], X: Any) -> list[float]:
         """Each fit's summed log loss on the held-out rows of the classes that it knows."""
         rows = self._held_out
-        if self.data.kept.size == 1 or not rows.weight:
+        if self.data.trivial or not rows.weight:
             return [0.0] * len(fits)
-        if self.kind == "ovr":  # its objective is not the log loss of its probabilities
-            at = np.flatnonzero(rows.response.weights)
-            X, own = _safe_indexing(X, at), (np.arange(at.size), self._source.response.labels[at])
-            logs = (self._as_model(fit, X).predict_log_proba(X)[own] for fit in fits)
-            return [-float(rows.response.weights[at] @ each) for each in logs]
+        if self._model.multi_class == "ovr" and self.loss.n_classes > 2:
+            return self._one_vs_rest_losses(fits, X)
         # A fit that repeats the last is not evaluated again.
         new = [not (k and all(map(np.array_equal, fits[k], fits[k - 1]))) for k in range(len(fits))]
         distinct = [(coef.T, intercept) for coef, intercept in compress(fits, new)]
-        if self.kind == "binary" and not rows.sparse and rows.n_features <= _MOST_GUIDED:
+        if self.loss.n_scores == 1 and not rows.sparse and rows.n_features <= _MOST_GUIDED:
             found = rows.evaluate_each(distinct)
         else:
             found = [rows.evaluate(self.loss, *fit) for fit in distinct]
         return [found[k][0] for k in np.cumsum(new) - 1]
+
+    def _one_vs_rest_losses(self, fits: list[Fit], X: Any) -> list[float]:
+        """Its objective is not the log loss of its probabilities, which are scaled to sum to 1."""
+        at = np.flatnonzero(self._held_out.response.weights)
+        X, response = _safe_indexing(X, at), self._held_out.response.take(at)
+        rows, response = response.expanded()
+        own = rows, self.data.kept[response.labels]
+        logs = (self._as_model(self.data, fit, X).predict_log_proba(X)[own] for fit in fits)
+        return [-float(response.weights @ each) for each in logs]

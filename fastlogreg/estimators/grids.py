@@ -42,8 +42,8 @@ def given_grid(Cs: Any) -> Array:
 def grid_from_data(model: Any, data: Data, l1_ratios: Iterable[float]) -> Array:
     """100 values, evenly spaced in logarithm, that cover the useful span of every l1_ratio."""
     spans = []
-    if data.kept.size > 1:
-        loss, _ = fitting.choose_loss(model.multi_class, data.kept.size)
+    if not data.trivial:
+        loss = data.loss(model.multi_class)
         # Under this penalty, each column's L1 strength is its penalty factor.
         objective = fitting.make_objective(model, data.source, loss, 1.0, 1.0)
         ratios = np.array(list(l1_ratios))

@@ -1,6 +1,7 @@
 """Telling Dask input from other input, at no cost to those who have none."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 
@@ -11,6 +12,11 @@ def is_dask(X: Any) -> bool:
 def header(X: Any) -> Any:
     """X, or for a Dask collection an empty stand-in in which scikit-learn finds any names."""
     return X._meta if is_dask(X) else X
+
+
+def with_offset(method: Callable[..., Any], X: Any, offset: Any) -> Any:
+    """Call a predict method, which a subclass may have overridden with one that takes X alone."""
+    return method(X) if offset is None else method(X, offset)
 
 
 def for_workers(model: Any) -> Any:

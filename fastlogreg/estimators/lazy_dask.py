@@ -6,19 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastlogreg.estimators.classes import (
-    Arrange,
-    Data,
-    check_several,
-    class_multipliers,
-    kept_classes,
-)
-from fastlogreg.estimators.lazy import for_workers
+from fastlogreg.estimators.classes import Arrange, Data, select_for_fit
+from fastlogreg.estimators.lazy import for_workers, with_offset
 from fastlogreg.kernels.threads import thread_count
 from fastlogreg.labels import as_vector, check_classes, encode
 from fastlogreg.sources.convert import per_row
 from fastlogreg.sources.dask import Coding, DaskSource, Scan, scan
 from fastlogreg.sources.dask_chunks import Chunks, Job
+from fastlogreg.targets import Kind, Reading, as_target
 
 
 def training_data(
@@ -29,33 +24,51 @@ def training_data(
     class_weight: Any,
     n_jobs: int | None,
     arrange: Arrange | None,
+    reading: Reading,
 ) -> Data:
-    """As `data.training_data`, from one scan of the chunks."""
+    """As `data.training_data`, from one scan of the chunks; or two, if their kinds differ."""
     chunks = _labelled(X, y, sample_weight, offset, n_jobs)
-    scans = scan(chunks)
-    found = [each.classes for each in scans.values()]
+    scans = scan(chunks, reading)
+    kind = _common_kind(list(scans.values()))
+    reading.check(kind)
+    reading = reading._replace(kind=kind)
+    if any(each.kind is not kind for each in scans.values()):
+        scans = scan(chunks, reading)
+    classes, totals = _classes_and_totals(kind, list(scans.values()))
+    order = arrange(classes, _label_type(scans)) if arrange else None
+    chosen = select_for_fit(classes, totals, order, class_weight, offset)
+    numbers = {label: at for at, label in enumerate(classes.tolist())}
+    coding = Coding(numbers, chosen.places, chosen.multipliers, chosen.columns, reading)
+    source = DaskSource(chunks, scans, coding, chosen.totals, thread_count(n_jobs))
+    return chosen.data(source, classes)
+
+
+def _common_kind(scans: list[Scan]) -> Kind:
+    """The kind that y would have in one piece. A chunk of proportions may hold only 0 and 1."""
+    kinds = {each.kind for each in scans}
+    if len(kinds) == 1:
+        return kinds.pop()
+    if Kind.SOFT in kinds:
+        return Kind.SOFT
+    hard = [label for each in scans if each.kind is Kind.CLASSES for label in each.classes.tolist()]
+    return Kind.PROPORTIONS if set(hard) <= {0, 1} else Kind.CLASSES
+
+
+def _classes_and_totals(kind: Kind, scans: list[Scan]) -> tuple[np.ndarray, np.ndarray]:
+    if kind is not Kind.CLASSES:
+        return scans[0].classes, np.sum([each.totals for each in scans], axis=0)
+    found = [each.classes for each in scans]
     alike = len({classes.dtype.kind in "US" for classes in found}) == 1
     classes, index, _ = encode(np.concatenate(found, dtype=None if alike else object))
-    check_classes(classes, sum(chunks.sizes or ()))
-    totals = np.bincount(index, np.concatenate([each.totals for each in scans.values()]))
-    multipliers = None
-    if class_weight is not None:
-        multipliers = class_multipliers(class_weight, classes, totals)
-        totals = totals * multipliers
-    order = arrange(classes, _label_type(scans)) if arrange else np.arange(len(classes))
-    check_several(classes)
-    kept, places = kept_classes(totals, order)
-    numbers = {label: at for at, label in enumerate(classes.tolist())}
-    coding = Coding(numbers, places, multipliers, kept.size)
-    source = DaskSource(chunks, scans, coding, totals[kept], thread_count(n_jobs))
-    return Data(source, classes, order, kept)
+    check_classes(classes, np.bincount(index, np.concatenate([each.counts for each in scans])))
+    return classes, np.bincount(index, np.concatenate([each.totals for each in scans]))
 
 
 def _labelled(
     X: Any, y: Any, sample_weight: Any, offset: Any, n_jobs: int | None, **others: Any
 ) -> Chunks:
     if not hasattr(y, "__dask_graph__"):
-        y = as_vector(y)
+        y = as_target(y)
     elif y.ndim == 2 and y.shape[1] == 1:
         as_vector(np.zeros((1, 1)))  # its warning comes once here, not from each chunk at each pass
         y = getattr(y, "iloc", y)[:, 0]
@@ -98,9 +111,7 @@ def _label_type(scans: dict[int, Scan]) -> Any:
 
 
 def _predict_chunk(method: Any, like: np.ndarray, X: Any, offset: Any) -> np.ndarray:
-    if not X.shape[0]:
-        return like[:0]
-    return method(X) if offset is None else method(X, offset)
+    return with_offset(method, X, offset) if X.shape[0] else like[:0]
 
 
 def predict(model: Any, name: str, X: Any, offset: Any = None) -> Any:

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from fastlogreg.estimators import callbacks, fitting
 from fastlogreg.estimators.classes import Data, linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
-from fastlogreg.estimators.export import plain_copy
+from fastlogreg.estimators.export import convert_to_onnx, plain_copy
 from fastlogreg.estimators.options import TEXTBOOK, check_options, inverse_strength, strength
 from fastlogreg.estimators.stream import learn_chunk
 from fastlogreg.estimators.summary import SummaryMixin
@@ -48,15 +48,19 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
     solver : str
         "auto", as are all of scikit-learn's names; or "gd", "sgd", "cg", "bfgs" or "newton".
     multi_class : "auto", "multinomial" or "ovr"
-        "auto" is softmax. Two classes always give the binary model.
+        "auto" is softmax. Two classes always give the binary model. With "ovr", y may be a matrix
+        of 0 and 1 that gives each row any number of labels.
     n_jobs : int or None
         Threads. None is every core.
     learning_rate : "auto" or float
         For "gd" and "sgd". "auto" is a rate that cannot diverge.
     penalty_factor : array of shape (features,)
         Multiplies each feature's penalty; 0 leaves it free.
+    lower_bounds, upper_bounds : float or array of shape (features,)
+        Limits on the coefficients of a binary or one-vs-rest model. None or infinity is no limit.
     threshold : float
-        With two classes, `predict` gives the second where its probability is above this.
+        With two classes, `predict` gives the second where its probability is above this; with
+        several labels, it gives each label whose probability is.
     fit_intercept, max_iter, warm_start, verbose, random_state
         As in scikit-learn. Only "sgd" is random.
     dual, intercept_scaling
@@ -75,7 +79,7 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         Reads of all the rows.
     cost_history_ : array
         F per row at the start and after each iteration.
-    multi_class_ : "binary", "multinomial" or "ovr"
+    multi_class_ : "binary", "multinomial", "ovr" or "multilabel"
     learning_rate_, gradient_norms_
         After "gd": the rate, and the gradient's length beside each cost.
     """
@@ -102,6 +106,8 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         learning_rate: float | str = "auto",
         penalty_factor: Any = None,
         threshold: float = 0.5,
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -122,16 +128,30 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         self.learning_rate = learning_rate
         self.penalty_factor = penalty_factor
         self.threshold = threshold
+        self.lower_bounds = lower_bounds
+        self.upper_bounds = upper_bounds
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self._reading().one_vs_rest
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to the log odds."""
+        """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to the log odds.
+
+        y is a class for each row; or a proportion from 0 to 1, with the trials as `sample_weight`;
+        or soft labels, (rows, classes), whose rows sum to 1; or, with `multi_class="ovr"`, a dense
+        or sparse matrix of 0 and 1 that has a column for each of several labels.
+        """
         fitting.warn(callbacks.run(self, self._fit, X, y, sample_weight, offset))
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Warning | None:
         check_options(self)
         penalty = self._strength()
-        data = training_data(X, y, sample_weight, offset, self.class_weight, self.n_jobs)
+        data = training_data(
+            X, y, sample_weight, offset, self.class_weight, self.n_jobs, reading=self._reading()
+        )
         fitted, warning = self._solve(X, data, penalty, self.warm_start, self.verbose)
         if self.solver == "sgd":  # `partial_fit` goes on from here
             fitted |= {"rows_seen_": data.source.n_rows, "weight_seen_": data.source.weight}
@@ -142,10 +162,10 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         self, X: Any, data: Data, penalty: tuple[float, float], warm: bool = False, verbose: int = 0
     ) -> tuple[dict[str, Any], Warning | None]:
         """The attributes of the fit at this C and l1_ratio, and any warning that it deserves."""
-        if data.kept.size == 1:
+        if data.trivial:
             coef, intercept, fitted = sole_class_fit(data.source)
             return fitted | linear_model(data, coef, intercept, self.multi_class), None
-        loss, _ = fitting.choose_loss(self.multi_class, data.kept.size)
+        loss = data.loss(self.multi_class)
         objective = fitting.make_objective(self, data.source, loss, *penalty)
         start = self._warm_start(objective, data) if warm else None
         result = fitting.solve(self, objective, start, verbose)
@@ -174,6 +194,10 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         l1_ratio = l1_ratio if math.inf > C else 0.0
         arguments = {"C": C, "alpha": 1 / C, "l1_ratio": l1_ratio}
         return plain_copy(self, sklearn_linear.LogisticRegression, arguments, l1_ratio > 0)
+
+    def onnx_converter(self) -> Any:
+        """skl2onnx's hook. Its own converter reads `solver` as old releases of scikit-learn did."""
+        return convert_to_onnx
 
     @available_if(_has_callbacks)
     def set_callbacks(self, *callbacks: Any) -> Self:

@@ -65,6 +65,7 @@ RULES: dict[str, Rule] = {
         lambda v: v == "auto" if isinstance(v, str) else _real(v) and 0 < v < math.inf,
         "'auto' or a number above 0",
     ),
+    "rule": _one_of("best", "1se"),
     "threshold": (lambda v: _real(v) and 0 <= v <= 1, "from 0 to 1"),
     "verbose": (lambda v: isinstance(v, np.bool_) or (_whole(v) and v >= 0), "0 or more"),
     "intercept_scaling": (lambda v: _real(v) and v > 0, "above 0"),

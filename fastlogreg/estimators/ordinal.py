@@ -11,6 +11,7 @@ from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import lazy_on_dask
 from fastlogreg.estimators.classes import Data, sole_class_fit
 from fastlogreg.estimators.data import training_data
+from fastlogreg.estimators.lazy import with_offset
 from fastlogreg.estimators.options import check_options, strength
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
@@ -18,6 +19,7 @@ from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
 from fastlogreg.sources import Source
+from fastlogreg.targets import Reading
 
 # What pandas calls labels that have an order of their own.
 _ORDERED = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "time")
@@ -117,12 +119,22 @@ class OrdinalLogisticRegression(SummaryMixin):
             )
         return np.argsort(ranks)
 
+    def _reading(self) -> Reading:
+        return Reading(proportions=False, refuser=type(self).__name__)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to x . coef_."""
         check_options(self)
         penalty = strength(self.penalty, self.C, self.l1_ratio)
         data = training_data(
-            X, y, sample_weight, offset, self.class_weight, self.n_jobs, self._arrange
+            X,
+            y,
+            sample_weight,
+            offset,
+            self.class_weight,
+            self.n_jobs,
+            self._arrange,
+            self._reading(),
         )
         if data.kept.size == 1:
             coef, _, fitted = sole_class_fit(data.source)
@@ -195,13 +207,19 @@ class OrdinalLogisticRegression(SummaryMixin):
     @lazy_on_dask
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Probabilities, (rows, classes)."""
-        return np.exp(self.predict_log_proba(X, offset))
+        return np.exp(with_offset(self.predict_log_proba, X, offset))
 
     @lazy_on_dask
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """For two classes the log odds of `classes_[1]`; for more, each log probability."""
-        logs = self.predict_log_proba(X, offset)
+        return super().decision_function(X, offset)
+
+    def _scores(self, X: Any, offset: Any) -> Array:
+        logs = with_offset(self.predict_log_proba, X, offset)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+    def _all_kept(self) -> bool:
+        return self._kept().size == len(self.classes_)
 
 
 def _all_thresholds(cuts: Array, data: Data) -> Array:

@@ -22,7 +22,9 @@ class _Indexes(NamedTuple):
 
 def _compare(*inputs: Any) -> _Indexes:
     indexes = [each.index for each in inputs]
-    sums = [pd.util.hash_pandas_object(index).to_numpy().sum() for index in indexes]
+    # A hash depends on the type, but the label 1 is also the label 1.0.
+    alike = [index.astype(np.float64) if index.dtype.kind in "iuf" else index for index in indexes]
+    sums = [pd.util.hash_pandas_object(index).to_numpy().sum() for index in alike]
     pairs = combinations(range(len(indexes)), 2)
     differing = {(one, other) for one, other in pairs if not indexes[one].equals(indexes[other])}
     return _Indexes(np.array(sums, np.uint64), differing)

@@ -102,12 +102,12 @@ def _fits(
     model: LogisticRegression, X: Any, data: Data, Cs: Array
 ) -> Iterator[tuple[int, dict[str, Any], Warning | None]]:
     """The position of each C, the attributes of the fit there, and any warning that it deserves."""
-    if data.kept.size == 1:
+    if data.trivial:
         coef, intercept, fitted = sole_class_fit(data.source)
         for at in range(Cs.size):
             yield at, fitted | linear_model(data, coef, intercept, model.multi_class), None
         return
-    loss, _ = fitting.choose_loss(model.multi_class, data.kept.size)
+    loss = data.loss(model.multi_class)
     objective, earlier_passes = fitting.make_objective(model, data.source, loss, 1.0, 0.0), 0
     for at, here, result in walk(model, objective, Cs, model.l1_ratio):
         fitted = fitting.describe(here, result)
@@ -131,10 +131,12 @@ def logistic_path(
     model = LogisticRegression(**options)
     check_options(model)
     Cs = None if is_auto(Cs) else given_grid(Cs)
-    data = training_data(X, y, sample_weight, offset, model.class_weight, model.n_jobs)
+    data = training_data(
+        X, y, sample_weight, offset, model.class_weight, model.n_jobs, reading=model._reading()
+    )
     if Cs is None:
         Cs = grid_from_data(model, data, [strength(model.penalty, 1.0, model.l1_ratio)[1]])
-    shape = Cs.size, len(data.classes) if len(data.classes) > 2 else 1, data.source.n_features
+    shape = Cs.size, data.n_scores, data.source.n_features
     require_memory(8 * np.prod(shape, dtype=float), "Keeping the coefficients", "Use fewer Cs.")
     path = Path(Cs, np.empty(shape), np.empty(shape[:2]), data.classes)
     path._template, path._attributes = model, [{}] * Cs.size

@@ -10,6 +10,8 @@ from sklearn.utils import check_array
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import Array
 
+_CERTAIN = 1000.0  # log odds at which the lesser probability is exactly 0 in float64
+
 
 def sparse_scores(X: Any, coef: Any) -> Array:
     """coef @ X.T for CSR coefficients, in memory that does not grow with the number of columns."""
@@ -26,6 +28,14 @@ def _used_columns(matrix: Any, used: Array) -> Any:
     places = np.searchsorted(used, matrix.indices).clip(max=used.size - 1)
     values = np.where(used[places] == matrix.indices, matrix.data, 0).astype(np.float64)
     return sp.csr_array((values, places, matrix.indptr), shape=(matrix.shape[0], used.size))
+
+
+def finite_scores(scores: Array) -> Array:
+    """Scores with each infinity, which scikit-learn's tools cannot take, made merely certain."""
+    infinite = np.isinf(scores)
+    finite = np.where(infinite, 0.0, scores)
+    beyond = _CERTAIN + (np.abs(finite).max(axis=1, keepdims=True) if scores.ndim == 2 else 0.0)
+    return np.where(infinite, np.sign(scores) * beyond, scores)
 
 
 def apply_link(link: int, scores: Array) -> Array:

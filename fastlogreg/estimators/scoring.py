@@ -6,10 +6,14 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
+from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import Array
+from fastlogreg.response import expand
+from fastlogreg.targets import Kind, as_target
 
 
 def is_default(scoring: Any) -> bool:
@@ -18,6 +22,11 @@ def is_default(scoring: Any) -> bool:
 
 def _parameters(scorer: Any) -> Any:
     return inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+
+
+def _takes_weights(scorer: Any) -> bool:
+    names = _parameters(scorer)
+    return "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values())
 
 
 def for_classes(scoring: Any, classes: Array) -> Any:
@@ -38,11 +47,25 @@ def weighting(scoring: Any, weights: Any) -> dict[str, Any]:
     """The argument that gives a scorer the rows' weights, or a warning if it takes none."""
     if weights is None:
         return {}
-    names = _parameters(get_scorer(scoring))
-    if "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values()):
+    if _takes_weights(get_scorer(scoring)):
         return {"sample_weight": weights}
     warnings.warn("scoring takes no sample_weight, so the scores are unweighted.", stacklevel=2)
     return {}
+
+
+def rate(scorer: Any, model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> float:
+    """The scorer's figure. A metric needs hard labels, so it gets a row for each share of a row.
+
+    A plain function of (model, X, y), or a metric that takes no weights, gets y as it is.
+    """
+    if hasattr(scorer, "_kwargs") and _takes_weights(scorer) and not is_dask(X):
+        kind, (_, labels, _) = model._scored_reading().encode(as_target(y))
+        if kind in (Kind.PROPORTIONS, Kind.SOFT):
+            rows, classes, shares = expand(labels)
+            metadata = of_rows(metadata, rows, len(labels))
+            metadata["sample_weight"] = shares * np.asarray(metadata.get("sample_weight", 1.0))
+            X, y = _safe_indexing(X.tocsr() if sp.issparse(X) else X, rows), model.classes_[classes]
+    return float(scorer(model, X, y, **metadata))
 
 
 def of_rows(metadata: dict[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:

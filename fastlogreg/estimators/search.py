@@ -7,13 +7,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg.estimators import fitting
-from fastlogreg.estimators.classes import Data, sole_class_fit, widen
-from fastlogreg.estimators.folds import Fit, Fold
+from fastlogreg.estimators.classes import Data, sole_class_fit
+from fastlogreg.estimators.folds import Fit, Fold, Given
 from fastlogreg.estimators.path import walk
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.limits import require_memory
 from fastlogreg.sources import MemorySource
+from fastlogreg.targets import as_target
 
 
 class Search:
@@ -21,8 +22,8 @@ class Search:
 
     def __init__(self, model: Any, data: Data, n_folds: int, ratios: Array, Cs: Array) -> None:
         self._model, self._data, self._ratios, self._Cs = model, data, ratios, Cs
-        shape, n_classes = (n_folds, ratios.size, Cs.size), len(data.classes)
-        each = n_classes if n_classes > 2 else 1, data.source.n_features + 1
+        shape = n_folds, ratios.size, Cs.size
+        each = data.n_scores, data.source.n_features + 1
         n_values = np.prod([*shape, *each], dtype=float)
         require_memory(8 * n_values, "Keeping every fold's coefficients", "Use fewer Cs or folds.")
         self.paths = np.full((*shape, *each), np.nan)  # the last column holds the intercepts
@@ -32,10 +33,16 @@ class Search:
         self._failures: list[tuple[int, float, Warning]] = []  # the fold, the C and the reason
         self._guides: dict[Any, list[Fit]] = {}  # the latest path on each set of classes
 
-    def run(self, X: Any, splits: list[tuple[Array, Array]], metadata: dict[str, Any]) -> None:
+    def run(
+        self, X: Any, y: Any, splits: list[tuple[Array, Array]], metadata: dict[str, Any]
+    ) -> None:
         """Fill the arrays. `metadata` is for the scorer."""
-        model, (source, classes, _, kept) = self._model, self._data
+        model, data, source = self._model, self._data, self._data.source
         assert isinstance(source, MemorySource)
+        given = None
+        if source.response.labels.ndim == 2:  # `class_weight` may have changed the source's
+            y = as_target(y)
+            given = Given(y, model._reading().encode(y)[1].codes)
         if sp.issparse(X) and (model.scoring is not None or model.multi_class == "ovr"):
             X = X.tocsr()  # its held-out rows will be copied
         with serial_blas(), fitting.progress(model.verbose, "fit") as show:
@@ -47,31 +54,37 @@ class Search:
                     message = f"Fold {f} has no training rows that have weight; it is left out."
                     warnings.warn(message, stacklevel=5)
                     continue
-                fold = Fold(model, source, classes[kept], split, metadata)
+                fold = Fold(model, data, split, metadata, given)
                 self.complete[f] = not fold.lacking.size
-                if fold.lacking.size:
+                if fold.lacking.size and data.multilabel:
+                    warnings.warn(
+                        f"The labels {fold.lacking[:10].tolist()} never vary in the training rows "
+                        f"of fold {f}, so it predicts them with certainty.",
+                        stacklevel=5,
+                    )
+                elif fold.lacking.size:
                     warnings.warn(
                         f"Fold {f} has no training rows of class {fold.lacking.tolist()}, so it "
                         "gives them probability 0. Use stratified or shuffled folds.",
                         stacklevel=5,
                     )
-                layout = kept[fold.data.kept], len(classes), model.multi_class == "ovr"
+                layout = fold.data.within(data)
                 for r in range(self._ratios.size):
                     fits = self._path(X, fold, f, r, show)
                     self.paths[f, r] = [
-                        np.column_stack(widen(coef, intercept, *layout)) for coef, intercept in fits
+                        np.column_stack(layout.widen(*fit, model.multi_class)) for fit in fits
                     ]
-                    self.scores[f, r] = fold.scores(fits, X) if kept.size > 1 else 0.0
+                    self.scores[f, r] = 0.0 if data.trivial else fold.scores(fits, X)
 
     def _path(self, X: Any, fold: Fold, f: int, r: int, show: Any) -> list[Fit]:
-        if fold.data.kept.size == 1:
+        if fold.data.trivial:
             self.gaps[f, r] = 0.0
             return [sole_class_fit(fold.data.source)[:2]] * self._Cs.size
         fits: list[Any] = [None] * self._Cs.size
         key = r, fold.data.kept.tobytes()
         guide = self._guides[key] if key in self._guides and fold.firm else None
         Cs, ratio = self._Cs, self._ratios[r]
-        if fold.kind == "binary" and fold.lacking.size and self._model.multi_class != "ovr":
+        if fold.loss.n_scores == 1 and fold.lacking.size and self._model.multi_class != "ovr":
             # C must mean what it does in the refit, which is softmax. On two classes that has the
             # coefficients -w / 2 and w / 2, whose L1 penalty is w's and whose L2 is half of w's.
             scale = ratio + (1 - ratio) / 2

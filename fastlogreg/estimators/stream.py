@@ -13,6 +13,8 @@ from fastlogreg.estimators.classes import (
     check_some_weight,
     class_multipliers,
     linear_model,
+    select,
+    sole_class_fit,
 )
 from fastlogreg.estimators.data import labelled_rows
 from fastlogreg.kernels.jit import ABSENT, Array
@@ -22,6 +24,7 @@ from fastlogreg.response import Response
 from fastlogreg.solvers.textbook import safe_rate, sgd_epoch
 from fastlogreg.sources import MemorySource
 from fastlogreg.sources.convert import per_row
+from fastlogreg.targets import Reading
 
 _STEADY_ROWS = 3_000  # after this many rows, the rate falls as one over their square root
 
@@ -39,10 +42,9 @@ def _classes(model: Any, classes: Any) -> Array:
     return given
 
 
-def _chunk(
-    model: Any, X: Any, y: Any, classes: Array, sample_weight: Any, offset: Any
-) -> MemorySource:
-    matrix, _, (seen, index, _) = labelled_rows(X, y)
+def _chunk(model: Any, X: Any, y: Any, classes: Array, sample_weight: Any, offset: Any) -> Data:
+    reading = Reading(proportions=classes.tolist() == [0, 1], refuser="partial_fit")
+    matrix, _, (seen, index, _) = labelled_rows(X, y, reading)
     n_rows = matrix.shape[0]
     places = pd.Index(classes).get_indexer(seen).astype(np.int32)
     if places.min() < 0:
@@ -53,14 +55,16 @@ def _chunk(
     )
     if isinstance(model.class_weight, str):
         raise ValueError("A stream's class totals are unknown: give class_weight as a dict.")
-    if model.class_weight is not None:
-        weights = weights * class_multipliers(model.class_weight, classes, ABSENT)[index]
+    # A class that this chunk lacks may come later. Only `class_weight` leaves one out for good.
+    multipliers = class_multipliers(model.class_weight or {}, classes, ABSENT)
+    weights = weights * multipliers[index]
     check_some_weight(weights)
-    totals = np.bincount(index, weights, len(classes))
+    chosen = select(multipliers)
+    index = chosen.places[index]
+    totals = np.bincount(index, weights, chosen.kept.size)
     offsets = ABSENT if offset is None else per_row("offset", offset, n_rows)
-    return MemorySource(
-        matrix, Response.of(index, totals, weights, offsets), thread_count(model.n_jobs)
-    )
+    response = Response.of(index, totals, weights, offsets)
+    return chosen.data(MemorySource(matrix, response, thread_count(model.n_jobs)), classes)
 
 
 def learn_chunk(
@@ -68,10 +72,16 @@ def learn_chunk(
 ) -> dict[str, Any]:
     """The model's fitted attributes after one more chunk."""
     old, classes = vars(model), _classes(model, classes)
+    if old.get("multi_class_") == "multilabel":
+        raise ValueError("partial_fit cannot go on from a fit to several labels. Use fit.")
     if "coef_" in old:
         model.decision_function(X)  # raises if the columns have changed
-    source = _chunk(model, X, y, classes, sample_weight, offset)
-    loss, _ = fitting.choose_loss(model.multi_class, len(classes))
+    data = _chunk(model, X, y, classes, sample_weight, offset)
+    names = {name: old[name] for name in ["feature_names_in_"] if name in old}
+    if data.trivial:
+        coef, intercept, fitted = sole_class_fit(data.source)
+        return names | fitted | linear_model(data, coef, intercept, model.multi_class)
+    source, loss = data.source, data.loss(model.multi_class)
     objective = fitting.make_objective(model, source, loss, *model._strength()).uncentred()
     if not objective.penalty.smooth:
         raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
@@ -79,7 +89,9 @@ def learn_chunk(
     if "coef_" in old:
         coef, intercept = model._weights()
         # A class that had no weight in `fit` may have some now, so its intercept starts afresh.
-        params = objective.pack(coef, np.where(np.isinf(intercept), 0.0, intercept))
+        intercept = np.where(np.isinf(intercept), 0.0, intercept)
+        coef, intercept = data.narrow(coef.T, intercept, model.multi_class)
+        params = objective.pack(coef.T, intercept)
     history = list(old.get("cost_history_", ()))
     weight, rows = source.weight, old.get("rows_seen_", 0)
     total = old.get("weight_seen_", 0.0) + weight
@@ -94,9 +106,7 @@ def learn_chunk(
         raise ValueError(f"Gradient descent diverges at learning_rate={rate:g}. Lower the rate.")
     history.append(point.loss / weight + (point.value - point.loss) / total)
     coef, intercept = fitting.own_units(objective, params)
-    names = {name: old[name] for name in ["feature_names_in_"] if name in old}
-    every = np.arange(len(classes))
-    linear = linear_model(Data(source, classes, every, every), coef, intercept, model.multi_class)
+    linear = linear_model(data, coef, intercept, model.multi_class)
     return {
         **names,
         **linear,

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from fastlogreg.estimators import fitting
 from fastlogreg.estimators.base import LinearClassifier
-from fastlogreg.estimators.classes import Data
+from fastlogreg.estimators.classes import Data, choose_loss
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.lazy import header, is_dask
 from fastlogreg.estimators.options import check_options, inverse_strength, strength
@@ -80,21 +80,28 @@ class SummaryMixin(LinearClassifier):
         X, y, `sample_weight` and `offset` must be those of the fit, which must be unpenalised.
         `cov` is "model", "HC0" to "HC3" or, with a label a row in `groups`, "cluster".
         `weight_type` is "frequency" if a weight counts repeats of its row, or "sampling" for a
-        survey's weights. Unstated, whole numbers are frequencies and others sampling weights.
+        survey's weights. Unstated, whole numbers are frequencies and others sampling weights;
+        but those of proportions or soft labels are their trials.
         """
         from fastlogreg.inference import optimum, summary
 
         self._check_fitted()
         check_options(self)
+        if self._multilabel():
+            raise ValueError(
+                "Several labels have no joint likelihood to summarise. Fit each column of y as a "
+                "binary model."
+            )
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"`level` must be between 0 and 1, such as 0.95; got {level!r}.")
         validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
         weights.check_weight_type(weight_type, sample_weight is not None, "sample_weight")
         check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
         source, plain, multipliers = self._rows(X, y, sample_weight, offset)
+        meaning: weights.Meaning | None = weight_type
         if sample_weight is not None and weight_type is None:
-            weight_type = weights.infer_weight_type(plain, cov)
-        weighting = weights.weighting(source, weight_type, multipliers)
+            meaning = weights.infer_weight_type(plain, cov)
+        weighting = weights.weighting(source, meaning, multipliers)
         classes = self.classes_[self._kept()].tolist()
         weightless = np.delete(self.classes_, self._kept()).tolist()
         if len(classes) == 1:
@@ -135,13 +142,17 @@ class SummaryMixin(LinearClassifier):
         """The rows as `fit` saw them, the same without `class_weight`, and its multipliers."""
 
         def read(class_weight: Any) -> Data:
-            return training_data(X, y, sample_weight, offset, class_weight, self.n_jobs, arrange)
+            return training_data(
+                X, y, sample_weight, offset, class_weight, self.n_jobs, arrange, self._reading()
+            )
 
         def arrange(classes: Array, y: Any) -> Array:
             return np.argsort(pd.Index(fitted).get_indexer(classes))
 
         fitted, class_weight = self.classes_[self._kept()], vars(self).get("class_weight")
         data = read(class_weight)
+        if data.multilabel:
+            raise ValueError("y has several labels, but the fit had one. Pass the y of the fit.")
         source, classes = data.source, data.classes[data.kept]
         if source.n_features != self.n_features_in_:
             raise ValueError(
@@ -173,7 +184,7 @@ class SummaryMixin(LinearClassifier):
                 "One-vs-rest has no joint likelihood to summarise. Fit with "
                 "multi_class='multinomial', or fit each class as a binary model."
             )
-        objective = self._objective(source, fitting.choose_loss("auto", n_classes)[0])
+        objective = self._objective(source, choose_loss("auto", n_classes))
         return objective, objective.pack(*self._kept_weights())
 
     def _summarise(self, request: "Request") -> "Summary":

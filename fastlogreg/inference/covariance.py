@@ -1,7 +1,7 @@
 """Sandwich covariances, inv(H) M inv(H), where M sums s s' over the observations' gradients s.
 
 A row of frequency w is w observations, all in the same cluster, and adds w s s' to M. A row of
-sampling weight w is one observation whose gradient is w s, and adds w^2 s s'.
+sampling weight w, or of w trials, is one observation whose gradient is w s, and adds w^2 s s'.
 """
 
 from collections.abc import Callable, Iterator
@@ -63,10 +63,15 @@ class _Rows:
 
     def observation_weights(self, weights: Array, labels: Array) -> Array:
         """The weight of one observation in each row: the factor of `weights` that is no repeat."""
-        if self.weighting.type == "sampling":
+        if self.weighting.row_is_unit:
             return weights
         multipliers = self.weighting.multipliers
-        return np.ones(len(labels)) if multipliers is None else multipliers[labels]
+        if multipliers is None:
+            return np.ones(len(labels))
+        if labels.ndim == 1:
+            return multipliers[labels]
+        inverse = labels @ (1 / multipliers)  # soft labels have been multiplied and scaled again
+        return 1 / np.where(inverse > 0, inverse, 1.0)
 
     def slabs(self, part: MemorySource) -> Iterator[tuple[slice, Array, Array, Array]]:
         """Ranges of rows, with their centred values, first scores and gradients."""

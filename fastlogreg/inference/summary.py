@@ -13,7 +13,7 @@ from fastlogreg.inference import covariance
 from fastlogreg.inference.optimum import NotAnOptimum, allowed_gap, inverse_root, polish
 from fastlogreg.inference.table import Summary, make_table
 from fastlogreg.inference.terms import Terms
-from fastlogreg.inference.weights import Weighting
+from fastlogreg.inference.weights import Weighting, counts
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Ordinal
 from fastlogreg.objective import Objective
@@ -100,6 +100,13 @@ def _summary(
 ) -> Summary:
     weighting, notes = request.weighting, fields.pop("notes", [])
     notes += _notes(request, null, fields["collinear"], fields["separated"])
+    constant, whole = counts(request.objective.source, weighting)
+    loss, null = loss - constant, null._replace(loss=null.loss - constant)
+    if not whole:
+        notes.append(
+            "The proportions times the trials (`sample_weight`) are not whole numbers, so this is "
+            "a quasi-likelihood. Give the trials or, if there are none, use `cov='HC0'`."
+        )
     deviance = 2 * loss
     df = n_params - (len(request.classes) - 1 if null.has_intercept else 0)
     scale = 1.0
@@ -130,7 +137,7 @@ def _summary(
         null_log_likelihood=-null.loss * scale,
         aic=deviance + 2 * n_params,
         bic=deviance + n_params * float(np.log(weighting.n_obs)),
-        pseudo_r2=1 - loss / null.loss,
+        pseudo_r2=1 - loss / null.loss if null.loss else np.nan,
         lr_statistic=statistic,
         lr_df=df,
         lr_p_value=p_value,

@@ -8,11 +8,16 @@ import numpy as np
 import pandas as pd
 from rich.cells import cell_len
 
-from fastlogreg.inference.weights import WeightType
+from fastlogreg.inference.weights import Meaning
 from fastlogreg.kernels.jit import Array
 
 _COV = {"model": "model-based", "cluster": "cluster-robust"}
-_WEIGHTS = {None: "", "frequency": " by frequency weights", "sampling": " with sampling weights"}
+_WEIGHTS = {
+    None: "",
+    "frequency": " by frequency weights",
+    "sampling": " with sampling weights",
+    "trials": " of counted trials",
+}
 # The columns that fit in a terminal.
 _PRINTED = ["coef", "std_err", "z", "p_value", "ci_low", "ci_high", "odds_ratio"]
 _LONGEST_NAME = 60  # a longer name pushes its own row's figures aside, not every row's
@@ -70,7 +75,7 @@ class Summary:
     table: pd.DataFrame
     cov: str
     level: float
-    weight_type: WeightType | None  # None if the rows have no weights
+    weight_type: Meaning | None  # None if the rows have no weights
     n_obs: float  # the rows, counted by their frequencies
     n_params: int  # that the data can tell apart
     log_likelihood: float

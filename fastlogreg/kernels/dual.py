@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogreg.kernels.elementary import exp_nonpositive, logistic
 from fastlogreg.kernels.jit import Array, inline, inner, share, signed
+from fastlogreg.kernels.losses import target_of
 from fastlogreg.kernels.parallel import parallel_kernel
 from fastlogreg.kernels.raw import array_at, prefetch
 from fastlogreg.kernels.storage import (
@@ -50,8 +51,8 @@ def _to_probabilities(scores: Array, coupled: bool) -> None:
 
 @inline
 def _ascend_row(
-    n_scores: int, X: Any, i: int, lead: int, label: int, coupled: bool, rate: float, offset: float,
-    bias: float, dual: Array, coef: Array, state: Array,
+    n_scores: int, X: Any, i: int, lead: int, labels: Array, first_class: int, coupled: bool,
+    rate: float, offset: float, bias: float, dual: Array, coef: Array, state: Array,
 ) -> float:  # fmt: skip
     """One step, where `rate` is C times the row's weight. Returns its gain, for a weight of 1."""
     intercept, scores, bounds = state[INTERCEPT], state[_SCORE, :n_scores], state[_BOUND]
@@ -67,7 +68,7 @@ def _ascend_row(
     reach, most, gain = rate * (dual[_u(n_scores)] + bias), 0.0, 0.0
     _to_probabilities(scores, coupled and n_scores > 1)
     for k in range(n_scores):  # the most curvature between the old probability and the new
-        new, old = scores[k], dual[k] + (k == label)
+        new, old = scores[k], dual[k] + target_of(labels, _u(i), first_class + k)
         middle = min(max(0.5, min(new, old)), max(new, old))
         scores[k], bounds[k] = new - old, middle * (1 - middle) + 1e-200
         most = max(most, 2 * bounds[k])
@@ -90,18 +91,18 @@ def _ascend_runs(
     C: float, bias: float, length: int, run: int, stride: int, count: int,
     duals: Array, coef: Array, state: Array,
 ) -> None:  # fmt: skip
-    n_runs, gain = -(-labels.size // length), 0.0
+    n_runs, gain = -(-len(labels) // length), 0.0
     run %= n_runs
     for _ in range(count):
         first, run = run * length, _following(run, stride, n_runs)
         later = _following(run, stride, n_runs) * length
-        prefetch(signed(labels.ctypes.data) + later * labels.itemsize)
+        prefetch(signed(labels.ctypes.data) + later * labels.strides[0])
         prefetch(signed(duals.ctypes.data) + later * duals.strides[0])
         lead = lead_to(X, first, run * length, later)
-        for i in range(first, min(first + length, labels.size)):
+        for i in range(first, min(first + length, len(labels))):
             weight = weights[_u(i)] if weights.size else 1.0
             row = (
-                X, i, lead, labels[_u(i)] - first_class, coupled, C * weight,
+                X, i, lead, labels, first_class, coupled, C * weight,
                 offset[_u(i)] if offset.size else 0.0, bias, duals[_u(i)], coef, state,
             )  # fmt: skip
             if weight > 0 and coef.shape[1] == 1:  # a constant takes the loops over classes away

@@ -1,6 +1,8 @@
 """The losses on a tile of scores, and the links that turn scores into predictions.
 
 `work` is (WORK_ROWS, tile) scratch space, whose row WEIGHT holds the tile's row weights.
+`labels` has one of the forms of `fastlogreg.response`. Tests of its `ndim` are settled when a
+kernel is compiled, so hard labels pay nothing for the other forms.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +16,7 @@ from fastlogreg.kernels.elementary import (
     row_sum,
     softplus_and_slope,
 )
-from fastlogreg.kernels.jit import Array, by_type, inner, signed
+from fastlogreg.kernels.jit import Array, by_type, inline, inner, signed
 from fastlogreg.kernels.raw import prefetch
 
 WEIGHT, _LOSS, _A, _B, _C = range(5)
@@ -40,9 +42,16 @@ def residuals(  # type: ignore[empty-body]
     """
 
 
-@inner
-def exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> None:
-    """Replace the scores by exp(score + intercept - largest), noting each row's largest."""
+@inline
+def target_of(labels: Array, i: Any, k: int) -> float:
+    """Row i's share of class or label k."""
+    if labels.ndim == 1:
+        return 1.0 if labels[i] == k else 0.0
+    return np.float64(labels[i, k])
+
+
+@inline
+def _find_largest(scores: Array, intercept: Array, size: int, largest: Array) -> None:
     for i in range(_u(size)):
         largest[i] = -np.inf
     for k in range(intercept.size):
@@ -50,6 +59,12 @@ def exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> 
         for i in range(_u(size)):
             score = scores[k, i] + shift
             largest[i] = score if score > largest[i] else largest[i]
+
+
+@inner
+def exponentiate(scores: Array, intercept: Array, size: int, largest: Array) -> None:
+    """Replace the scores by exp(score + intercept - largest), noting each row's largest."""
+    _find_largest(scores, intercept, size, largest)
     for k in range(intercept.size):
         shift = intercept[k]
         for i in range(_u(size)):
@@ -63,7 +78,11 @@ def _fetch(address: int) -> None:
 
 
 class Binary(NamedTuple):
-    """The log loss of each row of scores, the k-th for class `first` + k against the rest."""
+    """The log loss of each row of scores, the k-th for class `first` + k against the rest.
+
+    With a matrix of labels, the scores are those of its last columns. With u the score signed
+    towards the side that has the lesser share m of the row, the loss is log(1 + exp(u)) - m u.
+    """
 
     first: int
 
@@ -76,16 +95,27 @@ class Binary(NamedTuple):
         slopes: Array,
         ahead: int,
     ) -> float:
-        total, size = 0.0, labels.size
+        total, size = 0.0, len(labels)
         for k in range(intercept.size):
             positive, shift = np.int32(loss.first + k), intercept[k]
             # Two short loops overlap their iterations better than one long one.
             for i in range(_u(size)):
                 work[_A, i] = exp_nonpositive(-abs(scores[k, i] + shift))
             _fetch(ahead if k == 0 else 0)
+            if labels.ndim == 2:
+                column = _u(labels.shape[1] - intercept.size + k)
+                for i in range(_u(size)):
+                    work[_B, i] = labels[i, column]
             for i in range(_u(size)):
-                sign, weight = -1.0 if labels[i] == positive else 1.0, work[WEIGHT, i]
-                value, slope = softplus_and_slope(sign * (scores[k, i] + shift), work[_A, i])
+                if labels.ndim == 2:
+                    sign = -1.0 if work[_B, i] > 0.5 else 1.0
+                else:
+                    sign = -1.0 if labels[i] == positive else 1.0
+                against, weight = sign * (scores[k, i] + shift), work[WEIGHT, i]
+                value, slope = softplus_and_slope(against, work[_A, i])
+                if labels.ndim == 2:
+                    lesser = min(work[_B, i], 1.0 - work[_B, i])
+                    value, slope = value - lesser * against, slope - lesser
                 work[_LOSS, i], scores[k, i] = weight * value, sign * weight * slope
             _fetch(ahead + 64 * _BURST if k == 0 else 0)
             total += row_sum(work, _LOSS, size)
@@ -117,6 +147,41 @@ class Rivals(NamedTuple):
         return 0.0
 
 
+@inner
+def _soft_cross_entropy(
+    scores: Array, intercept: Array, targets: Array, work: Array, slopes: Array
+) -> float:
+    """Softmax's `residuals` for soft labels t, with each row's likeliest class kept apart.
+
+    With d the scores' distances below the largest, and sum(exp(-d)) = 1 + e, the loss is
+    t'd + log(1 + e), in which nothing cancels.
+    """
+    size = len(targets)
+    excess, n_tied, largest, losses = work[_A], work[_B], work[_C], work[_LOSS]
+    _find_largest(scores, intercept, size, largest)
+    for i in range(_u(size)):
+        excess[i], n_tied[i], losses[i] = 0.0, -1.0, 0.0
+    for k in range(intercept.size):
+        shift = intercept[k]
+        for i in range(_u(size)):
+            losses[i] += targets[i, k] * (largest[i] - (scores[k, i] + shift))
+        for i in range(_u(size)):
+            power = exp_nonpositive(scores[k, i] + shift - largest[i])
+            scores[k, i] = power
+            excess[i] += 0.0 if power == 1.0 else power
+            n_tied[i] += 1.0 if power == 1.0 else 0.0
+    for i in range(_u(size)):
+        excess[i] += n_tied[i]
+        losses[i] = work[WEIGHT, i] * (losses[i] + log1p_nonnegative(excess[i]))
+        work[_C, i] = work[WEIGHT, i] / (1.0 + excess[i])
+    for k in range(intercept.size):
+        for i in range(_u(size)):
+            share = targets[i, k]
+            scores[k, i] = work[_C, i] * (scores[k, i] - share - share * excess[i])
+        slopes[k] += row_sum(scores, k, size)
+    return row_sum(work, _LOSS, size)
+
+
 class Softmax(NamedTuple):
     """The cross-entropy, with the true class kept apart so that near-certain rows stay accurate."""
 
@@ -131,6 +196,8 @@ class Softmax(NamedTuple):
         slopes: Array,
         ahead: int,
     ) -> float:
+        if labels.ndim == 2:
+            return _soft_cross_entropy(scores, intercept, labels, work, slopes)
         size = labels.size
         own, others, largest, losses = work[_A], work[_B], work[_C], work[_LOSS]
         for i in range(_u(size)):
@@ -210,9 +277,9 @@ class Quadratic(NamedTuple):
         ahead: int,
     ) -> float:
         for k in range(intercept.size):
-            for i in range(_u(labels.size)):
+            for i in range(_u(len(labels))):
                 scores[k, i] = work[WEIGHT, i] * (scores[k, i] + intercept[k])
-            slopes[k] += row_sum(scores, k, labels.size)
+            slopes[k] += row_sum(scores, k, len(labels))
         return 0.0
 
 

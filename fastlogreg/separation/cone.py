@@ -111,19 +111,23 @@ def _worst(
     """The margins that fall furthest along a direction or, if `either_way`, that move most."""
     part = space.seen(part)
     room, count, least = _MARGINS_A_PARAMETER * direction.size + 20, 0, np.inf
-    worst = np.empty((3, 0))
+    worst = np.empty((4, 0))
     for rows in margins.slabs(part.n_rows, space.loss.n_intercepts):
         moved = rises(part, space.loss, along, rows)
-        risen = moved[moved > CLEAR * slack]
+        gained = margins.gains(space.loss, moved, part.response.labels[rows])
+        risen = gained[gained > CLEAR * slack]
         count, least = count + risen.size, risen.min(initial=least)
-        moved = -np.abs(moved) if either_way else moved
-        which, at = np.nonzero(moved < -slack)
-        worst = np.hstack([worst, [moved[which, at], which, at + rows.start]])
+        falls = -np.abs(moved) if either_way else gained
+        which, at = np.nonzero(falls < -slack)
+        # Of a two-sided margin that rose, it is the other side that fell.
+        side = np.where(gained[which, at] == moved[which, at], 1.0, -1.0)
+        worst = np.hstack([worst, [falls[which, at], which, at + rows.start, side]])
         if worst.shape[1] > room:
             worst = worst[:, np.argpartition(worst[0], room)[:room]]
     if not worst.size:
         return Findings(np.empty((0, direction.size)), count, least)
     found = space.gradients(part, worst[1].astype(np.intp), worst[2].astype(np.intp))
+    found *= worst[3][:, None]
     return Findings(found[np.abs(found @ direction) > slack], count, least)
 
 

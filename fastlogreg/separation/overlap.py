@@ -16,7 +16,7 @@ from fastlogreg.coordinates import Coordinates
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.losses import Loss, Predict
-from fastlogreg.margins import wrong_side
+from fastlogreg.margins import own_class, wrong_side
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.result import DualPoint
 from fastlogreg.sources import MemorySource
@@ -54,8 +54,8 @@ class _SquaredResiduals(Loss):
         squares = wrong_side(self.loss, scores, labels) ** 2
         if not self.loss.couples_classes:
             return squares
-        one, other = self._pairs()
-        return squares[one] * (labels == other[:, None]) + squares[other] * (labels == one[:, None])
+        (one, other), own = self._pairs(), own_class(labels)
+        return squares[one] * (own == other[:, None]) + squares[other] * (own == one[:, None])
 
     def affordable(self, n_columns: int) -> bool:
         """Whether M and its Gram matrices, which are padded, are small enough to form."""

@@ -11,12 +11,11 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from fastlogreg import margins
 from fastlogreg.coordinates import Coordinates
-from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.jit import ABSENT, Array
 from fastlogreg.kernels.losses import SCORE
 from fastlogreg.limits import fits_in_memory
 from fastlogreg.losses import Loss, Quadratic
 from fastlogreg.objective import Objective
-from fastlogreg.response import Response
 from fastlogreg.separation import cone
 from fastlogreg.solvers.auto import minimise
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result
@@ -69,7 +68,7 @@ class _Margins:
         by_score = pulls if len(pulls) == self.loss.n_scores else pulls.sum(axis=0, keepdims=True)
         if part.sparse or len(by_score) == 1:
             # X'r is the gradient of half the squared score 1, under the weights r.
-            bare = part.with_response(Response.of(part.response.labels, part.totals))
+            bare = part.with_response(part.response.unlabelled()._replace(offset=ABSENT))
             at = Quadratic(), np.zeros((part.n_features, 1)), np.ones(1)
             coef = np.hstack([bare.reweighted(each).evaluate(*at)[1] for each in by_score])
             coef = coef[self.frame.columns] - np.outer(self.frame.centre, by_score.sum(axis=1))
@@ -118,6 +117,7 @@ def _unseparated(objective: Objective, result: Result) -> tuple[Array, Array]:
     scores = part.predict(SCORE, coef, np.zeros(loss.n_scores)) + intercept[:, None]
     wrong = margins.wrong_side(loss, scores, part.response.labels)
     inert = (margins.signs(loss, part.response.labels) == 0) | (weights == 0)
+    inert |= margins.two_sided(loss, part.response.labels)
     return result.params, inert | (wrong * weights > limit) | (wrong > _CERTAIN)
 
 
@@ -126,6 +126,7 @@ def _extent(part: MemorySource, loss: Loss, along: tuple[Array, Array], tie: flo
     found = []
     for rows in margins.slabs(part.n_rows, loss.n_intercepts):
         moved = cone.rises(part, loss, along, rows)
+        moved = margins.gains(loss, moved, part.response.labels[rows])
         risen = moved[moved > cone.CLEAR * tie]
         found.append(np.array([moved.min(), risen.min(initial=np.inf), risen.size]))
     return found

@@ -6,21 +6,28 @@ import numpy as np
 
 from fastlogreg.kernels import newton
 from fastlogreg.kernels.jit import Array
-from fastlogreg.losses import Ordinal
+from fastlogreg.losses import MultiLabel, Ordinal
 from fastlogreg.objective import Objective
+from fastlogreg.response import is_soft
 from fastlogreg.solvers import costs
 from fastlogreg.solvers.result import Goal, Result, Stop
 
 NAME = "compiled Newton"
+_MAX_SOFT_CLASSES = 5  # a soft row is repeated for each class, which with more costs too much
 
 
 def applies(objective: Objective) -> bool:
     loss = objective.loss
+    if isinstance(loss, Ordinal | MultiLabel):
+        return False
     softmax_lasso = loss.couples_classes and not objective.penalty.smooth
-    return not (objective.source.rows() is None or isinstance(loss, Ordinal) or softmax_lasso)
+    return not (objective.source.rows() is None or softmax_lasso)
 
 
 def pays(objective: Objective) -> bool:
+    soft = is_soft(objective.source.local().response.labels)
+    if soft and objective.loss.n_classes > _MAX_SOFT_CLASSES:
+        return False
     return costs.suits_compiled(objective)
 
 
@@ -30,10 +37,12 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
     assert rows is not None
     params = (objective.null[0] if start is None else start).copy()
     history = np.empty(min(goal.max_iter, newton.MOST_STEPS) + 1)
+    # The kernel reads each probability from its row's residual, which needs hard labels.
+    index, response = rows.response.expanded()
     n_iter, gap = newton.newton(
-        rows.values(), objective.centre, loss.tile, loss.n_scores, loss.couples_classes,
-        *rows.response[:3], penalty.ridge, penalty.l1, goal.inexact, params, history,
-        newton.room_for(rows.n_rows, objective.size, loss.n_scores),
+        rows.values(index), objective.centre, loss.tile, loss.n_scores, loss.couples_classes,
+        *response[:3], penalty.ridge, penalty.l1, goal.inexact, params, history,
+        newton.room_for(len(response.labels), objective.size, loss.n_scores),
     )  # fmt: skip
     if n_iter < 0:
         return None

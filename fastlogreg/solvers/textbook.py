@@ -107,7 +107,8 @@ def _gradient_descent(run: _Run, learning_rate: float | str, seed: Any) -> Array
     objective, rate, point = run.plain, _rate(run, learning_rate), run.start
     source, loss, total = objective.source.local(), objective.loss, objective.source.weight
     norms, done = [float(np.linalg.norm(point.gradient))], not run.goal.max_iter
-    if type(loss) is Loss and loss.n_scores > 1 and not (run.warm or done):
+    hard_labels = source.response.labels.ndim == 1
+    if type(loss) is Loss and loss.n_scores > 1 and hard_labels and not (run.warm or done):
         ridge = objective.penalty.ridge
         trainer = ClassTrainer(source, loss.n_scores, rate / total, ridge, objective.fit_intercept)
         while not done:

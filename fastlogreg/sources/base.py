@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Loss
-from fastlogreg.response import Response
+from fastlogreg.response import Response, total_weight
 
 PROBE_ROWS = 9  # enough for a median that an outlier or two cannot move; `find_origin` takes 9
 _A_VALUE, _A_PRODUCT = 30, 9  # finding a value that is not 0, and adding a product on its own
@@ -104,21 +104,21 @@ class Frame(NamedTuple):
 
 
 class Source(ABC):
-    """Rows with their class indices, weights and offsets. Coefficients are (features, scores)."""
+    """Rows with their labels, weights and offsets. Coefficients are (features, scores)."""
 
     n_rows: int
     n_features: int
     n_entries: int  # stored values
     sparse: bool
     has_offset: bool
-    totals: Array  # the weight of each class; none is zero
+    totals: Array  # as `response.class_totals` gives them; none is zero
     tally: Tally
     given_dense = False  # whether the caller's X is, though a sparse copy of it may be read
     latency = 1e6  # the fixed cost of a pass, in multiply-adds that would fit in the time
 
     @property
     def weight(self) -> float:
-        return float(sum(self.totals.tolist()))
+        return total_weight(self.totals)
 
     @property
     def density(self) -> float:
@@ -236,7 +236,7 @@ class Rows(Source):
         """The same X with another response."""
 
     def reweighted(self, weights: Array, labels: Array | None = None) -> Self:
-        """The same rows with other weights and, if given, other class indices."""
+        """The same rows with other weights and, if given, other labels."""
         return self.with_response(self.response.reweighted(weights, labels))
 
     @abstractmethod

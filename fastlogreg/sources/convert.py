@@ -1,13 +1,14 @@
 """From whatever a user passes as X to a `Matrix`, copying only what cannot be read in place."""
 
-import sys
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.labels import in_pandas
 from fastlogreg.sources.dense import ColumnMajor, RowMajor
 from fastlogreg.sources.matrix import Matrix
 from fastlogreg.sources.sparse import Compressed
@@ -25,8 +26,8 @@ def as_matrix(X: Any) -> Matrix:
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
             check_array(X, accept_sparse=True)
         return Compressed.of(X)
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(X, pandas.DataFrame) and X.size:
+    X = in_pandas(X)
+    if isinstance(X, pd.DataFrame) and X.size:
         matrix = _from_frame(X)
         matrix.names = X.columns
         return matrix
@@ -43,7 +44,9 @@ def _from_anything(X: Any) -> Matrix:
 
 
 def _unmasked(values: Any) -> Any:
-    """A masked value is missing, whatever number lies under the mask."""
+    """A masked value is missing, whatever number lies under the mask. So are NaT and NA objects."""
+    if type(values) is np.ndarray and values.dtype.kind == "O":
+        return np.where(pd.isna(values), np.nan, values)
     return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else values
 
 

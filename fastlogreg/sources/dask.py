@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg.kernels.jit import ABSENT, Array
-from fastlogreg.labels import as_vector, encode
+from fastlogreg.labels import Labels
 from fastlogreg.losses import Loss
-from fastlogreg.response import Response
+from fastlogreg.response import Response, class_totals, keep_columns, total_weight
 from fastlogreg.sources.base import (
     Frame,
     Leverage,
@@ -28,6 +28,7 @@ from fastlogreg.sources.convert import as_matrix, per_row
 from fastlogreg.sources.dask_chunks import Chunks, changed
 from fastlogreg.sources.dense import RowMajor
 from fastlogreg.sources.memory import MemorySource
+from fastlogreg.targets import Kind, Reading, as_target
 
 # The sample has a fortieth of the values, which travel in about the time of a pass; but no less
 # than 32 MB, nor more than 64 MB. On 50 columns, each pass then cuts the gap a thousandfold.
@@ -54,26 +55,27 @@ class Sample(NamedTuple):
 class Scan(NamedTuple):
     """What the opening pass learns from a chunk. Its labels are places in its own `classes`."""
 
+    kind: Kind
     classes: Array
+    counts: Array  # of each class's rows
     totals: Array
     no_labels: Any  # an empty slice of y, which shows its type
     n_entries: int
     sample: Sample | None  # None if no row has weight
 
 
-def _part(X: Any, y: Any, weights: Any, offset: Any) -> tuple[MemorySource, Array]:
-    """A chunk as a source by itself, and its classes. With no X, it has no columns."""
-    classes, index, totals = encode(as_vector(y))
-    n_rows = index.size
+def _part(X: Any, labels: Labels, weights: Any, offset: Any) -> MemorySource:
+    """A chunk as a source by itself. With no X, it has no columns."""
+    index, totals, n_rows = labels.codes, labels.counts, len(labels.codes)
     matrix = RowMajor(np.empty((n_rows, 0))) if X is None else as_matrix(X)
     if matrix.shape[0] != n_rows:
         raise changed()
     if weights is not None:
         weights = per_row("sample_weight", weights, n_rows, signed=False)
-        totals = np.bincount(index, weights)
+        totals = class_totals(index, weights)
     offset = ABSENT if offset is None else per_row("offset", offset, n_rows)
     weights = ABSENT if weights is None else weights
-    return MemorySource(matrix, Response.of(index, totals, weights, offset)), classes
+    return MemorySource(matrix, Response.of(index, totals, weights, offset))
 
 
 def _sample(part: MemorySource, share: float, leverage: Leverage | None = None) -> Sample | None:
@@ -84,11 +86,11 @@ def _sample(part: MemorySource, share: float, leverage: Leverage | None = None) 
     budget = min(_SAMPLE_ROWS, values * part.n_rows / max(part.n_entries, 1))
     wanted = min(share * budget, max(part.n_rows / _SAMPLE_SHARE, _SMALL_CHUNK))
     drawn = [part.sample(int(wanted) + 2, leverage)]
-    if (missed := (part.totals > 0) & (drawn[0].totals == 0)).any():
-        labels = part.response.labels
-        rows = np.flatnonzero(missed[labels] & (part.response.weights_of() > 0))
-        rows = rows[np.unique(labels[rows], return_index=True)[1]]
-        drawn.append(part.take(rows, part.totals[labels[rows]]))
+    if (missed := np.flatnonzero((part.totals > 0) & (drawn[0].totals == 0))).size:
+        weights = part.response.weights_of()
+        heaviest = [np.argmax(weights * part.response.shares(each)) for each in missed.tolist()]
+        rows, first = np.unique(heaviest, return_index=True)
+        drawn.append(part.take(rows, np.maximum(part.totals.flat[missed[first]], weights[rows])))
     return _joined([Sample(_values(each), *each.response[:-1]) for each in drawn])
 
 
@@ -109,15 +111,20 @@ def _joined(samples: list[Sample]) -> Sample:
     return Sample(np.concatenate(blocks), *map(np.concatenate, rest))
 
 
-def _scan(share: float, X: Any, y: Any, weights: Any, offset: Any) -> Scan:
-    part, classes = _part(X, y, weights, offset)
-    return Scan(classes, part.totals, as_vector(y)[:0].copy(), part.n_entries, _sample(part, share))
+def _scan(reading: Reading, share: float, X: Any, y: Any, weights: Any, offset: Any) -> Scan:
+    y = as_target(y)
+    kind, labels = reading.encode(y)
+    part = _part(X, labels, weights, offset)
+    return Scan(
+        kind, labels.classes, labels.counts, part.totals, y[:0].copy(), part.n_entries,
+        _sample(part, share),
+    )  # fmt: skip
 
 
-def scan(chunks: Chunks) -> dict[int, Scan]:
+def scan(chunks: Chunks, reading: Reading) -> dict[int, Scan]:
     """Read X, y, the weights and the offset once. Chunks of unknown size share equally."""
     sizes = np.array(chunks.sizes or [1] * len(chunks))
-    scans = chunks.scan(lambda at: partial(_scan, sizes[at] / max(sizes.sum(), 1)))
+    scans = chunks.scan(lambda at: partial(_scan, reading, sizes[at] / max(sizes.sum(), 1)))
     if not scans:
         raise ValueError("X has no rows: every chunk is empty.")
     return scans
@@ -130,9 +137,12 @@ class Coding:
     classes: dict[Any, int]  # a number for every class that occurs
     places: Array  # of each among the fit's classes
     multipliers: Array | None  # of each one's row weights
-    n_kept: int
+    kept: Array  # the numbers of the fit's classes
+    reading: Reading  # whose kind is settled
 
     def apply(self, classes: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+        if labels.ndim == 2:
+            return keep_columns(labels, weights, self.kept, self.multipliers)
         found = np.array([self.classes.get(label, -1) for label in classes.tolist()])
         if found.min() < 0:
             raise changed()
@@ -144,13 +154,17 @@ class Coding:
 
     def run(self, job: Callable[..., Any], arguments: tuple, n_rows: int, *blocks: Any) -> Any:
         """Run a job on a chunk, as one part of the whole."""
-        part, classes = _part(*blocks)
+        X, y, weights, offset = blocks
+        classes = (own := self.reading.encode(as_target(y))[1]).classes
+        part = _part(X, own, weights, offset)
         if part.n_rows != n_rows:
             raise changed()
         labels, weights = self.apply(classes, part.response.labels, part.response.weights)
-        # The totals are recoded as if each class were one row.
-        each = self.apply(classes, np.arange(len(classes)), part.totals)
-        totals = np.bincount(*each, self.n_kept)
+        if labels.ndim == 2:
+            totals = class_totals(labels, weights)
+        else:  # they are recoded as if each class were one row
+            each = self.apply(classes, np.arange(len(classes)), part.totals)
+            totals = class_totals(*each, self.kept.size)
         response = Response.of(labels, totals, weights, part.response.offset)
         return job(MemorySource(part.matrix, response), *arguments)
 
@@ -205,9 +219,9 @@ class DaskSource(Source):
         self.n_rows = sum(chunks.sizes)
         self.n_entries = sum(each.n_entries for each in scans.values())
         samples = []
-        for classes, *_, sample in scans.values():
-            if sample is not None:
-                labels, weights = coding.apply(classes, sample.labels, sample.weights)
+        for each in scans.values():
+            if (sample := each.sample) is not None:
+                labels, weights = coding.apply(each.classes, sample.labels, sample.weights)
                 samples.append(sample._replace(labels=labels, weights=weights))
         self._opening = self._in_memory(samples)
         self.n_features, self.sparse = self._opening.n_features, self._opening.sparse
@@ -215,10 +229,15 @@ class DaskSource(Source):
         self.latency = _ROUND_TRIP + _A_TASK * len(scans) + _LOADING_A_VALUE * self.n_entries
 
     def _in_memory(self, samples: list[Sample]) -> MemorySource:
-        """The samples as one source, in which each class has its true total weight."""
+        """The samples as one source, with the true weight: of each class, for hard labels."""
         X, labels, weights, offset, inflation = _joined(samples)
-        scale = (self.totals / np.bincount(labels, weights, self.totals.size))[labels]
-        response = Response.of(labels, self.totals, weights * scale, offset, inflation * scale)
+        totals = class_totals(labels, weights, len(self.totals))
+        if labels.ndim == 1:
+            scale, totals = (self.totals / totals)[labels], self.totals
+        else:
+            scale = np.array(self.weight / total_weight(totals))
+            totals *= scale
+        response = Response.of(labels, totals, weights * scale, offset, inflation * scale)
         return MemorySource(as_matrix(X), response, self._threads)
 
     def _jobs(self, job: Callable[..., Any], *arguments: Any) -> dict[int, Callable[..., Any]]:

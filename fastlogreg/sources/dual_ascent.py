@@ -7,7 +7,7 @@ import numpy as np
 from fastlogreg.kernels import dual
 from fastlogreg.kernels.jit import Array, aligned
 from fastlogreg.losses import Loss
-from fastlogreg.response import Response
+from fastlogreg.response import Response, total_weight
 from fastlogreg.sources.base import DualAscent, Tally
 from fastlogreg.sources.dense import RowMajor
 from fastlogreg.sources.matrix import Matrix
@@ -36,7 +36,7 @@ class RowAscent(DualAscent):
         else:
             values = matrix.dense(np.arange(n_rows))
             if centred:
-                self._mean = response.weights_of() @ values / response.totals.sum()
+                self._mean = response.weights_of() @ values / total_weight(response.totals)
                 values -= self._mean
             matrix = RowMajor(values)
         self._matrix, self._duals = matrix, np.zeros((n_rows, n_scores + 1))
@@ -54,7 +54,7 @@ class RowAscent(DualAscent):
             stride += 1
         intercepts = states[:, dual.INTERCEPT, : loss.n_scores]
         intercepts[:], states[:, dual.NOTES, 0] = intercept, 0
-        first_class = 1 if loss.n_scores == 1 else 0
+        first_class = len(self._response.totals) - loss.n_scores
         for start, stop in self._matrix.slabs(self._work):
             dual.ascend(
                 len(states), self._matrix.view, first_class, loss.couples_classes,

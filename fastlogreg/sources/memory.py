@@ -59,6 +59,7 @@ class MemorySource(Rows):
     def _set_response(self, response: Response) -> None:
         self.response, self.totals = response, response.totals
         self.has_offset = bool(response.offset.size)
+        self._stratified: tuple[Array, Array] | None = None
         self._probed: tuple[Array, Array] | None = None
 
     def _set_matrix(self, matrix: Matrix) -> None:
@@ -144,6 +145,8 @@ class MemorySource(Rows):
         ]
 
     def hessian_product(self, job: Multiplication, centre: Array | None = None) -> Product:
+        if self.response.labels.ndim == 2:
+            return self._product_without_labels(job, centre)
         self.tally.passes += 1
         if centre is not None:
             parts = self._centred_parts(centre)
@@ -165,6 +168,15 @@ class MemorySource(Rows):
         by_coef = matrix.from_kernel(total[first_coef:].reshape(coefs.shape[1:]))
         by_intercept = total[n_measures:first_coef]
         return Product(by_coef, by_intercept, sum(chi_squared), max(change))
+
+    def _product_without_labels(self, job: Multiplication, centre: Array | None) -> Product:
+        """The kernel takes only hard labels, on which nothing but the gradient depends here."""
+        rows = self.with_response(self.response.unlabelled())
+        product = rows.hessian_product(job._replace(with_gradient=False), centre)
+        if not job.with_gradient:
+            return product
+        _, coef, intercept = self.evaluate(job.loss, job.coefs[0], job.intercepts[0], centre)
+        return product.merge(Product(coef, intercept, 0.0, 0.0))
 
     def predict(
         self, link: int, coef: Array, intercept: Array, rows: tuple[int, int] | None = None
@@ -208,7 +220,8 @@ class MemorySource(Rows):
         by_row += 1e-200 * (
             self.response.weights > 0 if self.response.weights.size else 1
         )  # no row drops out
-        response = self.response.reweighted(by_row)._replace(offset=ABSENT)  # it is in the weights
+        # The offset is now in the weights, and the labels serve only to stratify samples.
+        response = self.response.reweighted(by_row, self._strata()[0])._replace(offset=ABSENT)
         return self.with_response(response), totals + 1e-200
 
     def grams(
@@ -308,15 +321,20 @@ class MemorySource(Rows):
         self._probed = columns, self.matrix.dense(rows, columns)
         return self._probed
 
+    def _strata(self) -> tuple[Array, Array]:
+        self._stratified = self._stratified or self.response.strata()
+        return self._stratified
+
     def sample(
         self, n_rows: int, leverage: Leverage | None = None, columns: Array | None = None
     ) -> "MemorySource":
-        present, extra = self.totals > 0, ABSENT
+        strata, totals = self._strata()
+        present, extra = totals > 0, ABSENT
         if leverage is not None:
             n_rows, rare = n_rows // 2, self.leverages(leverage)
             extra = rare * (n_rows / rare.sum())
-        even = _EVEN_CLASSES / present.sum() / np.where(present, self.totals, 1)
-        rates = n_rows * ((1 - _EVEN_CLASSES) / self.totals.sum() + even)
+        even = _EVEN_CLASSES / present.sum() / np.where(present, totals, 1)
+        rates = n_rows * ((1 - _EVEN_CLASSES) / totals.sum() + even)
         if (
             self.response.weights.size
         ):  # so that a few huge weights do not crowd out every other row
@@ -325,7 +343,7 @@ class MemorySource(Rows):
             )
         rows, weights = np.empty(3 * n_rows + 16, np.intp), np.empty(3 * n_rows + 16)
         count = sampling.pick_rows(
-            self.response.labels, rates, self.response.weights, frozen(extra), rows, weights
+            strata, rates, self.response.weights, frozen(extra), rows, weights
         )
         return self.take(rows[:count], weights[:count], columns)
 
@@ -348,7 +366,7 @@ class MemorySource(Rows):
     def columns(self, index: Array) -> "MemorySource | None":
         if not index.size:
             return self.with_values(np.empty((self.n_rows, 0)))
-        n_params = index.size * (self.totals.size if self.totals.size > 2 else 1)
+        n_params = index.size * (len(self.totals) if self.totals.size > 2 else 1)
         room = max(COPY_BYTES, _WITH_CURVATURE - _A_PAIR * n_params**2)
         if not (matrix := self.matrix.columns(index, self.threads, room)):
             return None

@@ -27,7 +27,7 @@ class Survey:
         n_rows, per_row = source.n_rows, max(source.n_entries / source.n_rows, 1)
         wanted = max(n_rows // _SAMPLE_SHARE, _ROWS_A_PARAMETER * n_params)
         room = max(n_rows // _SAMPLE_SHARE, min(n_rows // 4, _SAMPLE_VALUES / per_row))
-        work = source.n_entries * (1 + 2 * source.sparse) * source.totals.size
+        work = source.n_entries * (1 + 2 * source.sparse) * len(source.totals)
         self.sample_rows = (
             int(min(wanted, room)) if work >= _WORTH_SAMPLING and wanted <= 2.5 * room else 0
         )
