@@ -53,6 +53,20 @@ def test_what_cannot_be_saved_is_named(tmp_path):
         fastlogreg.save(fitted, tmp_path / "model.json")
 
 
+def test_coefficients_set_by_hand_are_refused_before_the_file_is_written(tmp_path):
+    made = fastlogreg.LogisticRegression()
+    made.coef_, made.intercept_, made.classes_ = np.ones((1, 2)), np.zeros(1), np.arange(2)
+    with pytest.raises(ValueError, match="never fitted"):
+        fastlogreg.save(made, tmp_path / "model.json")
+
+
+def test_a_file_cannot_supply_an_offset(tmp_path):
+    fitted = fastlogreg.LogisticRegression().fit(X, SALES.sold, offset=X.price / 100)
+    fastlogreg.save(fitted, path := tmp_path / "model.json")
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        load_model(path)
+
+
 def test_a_version_1_file_still_predicts_the_same():
     found = fastlogreg.load(VERSION_1).predict(SALES[:4])
     expected = [0.4363362227582, 0.5075106382436, 0.6335875652767, 0.7033288672282]

@@ -1,6 +1,7 @@
 """Declared types, identifiers and codes; and the same predictions from every format."""
 
 import io
+from datetime import date
 
 import numpy as np
 import openpyxl
@@ -68,7 +69,9 @@ def test_declared_levels_are_kept_with_the_first_as_the_reference(levels, parque
     assert found.to_dict() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("levels", [["AA", "Aa", "aa"], ["none", "1", "2"], ["EU", "NA", "EU."]])
+@pytest.mark.parametrize(
+    "levels", [["AA", "Aa", "aa"], ["none", "1", "2"], ["EU", "NA", "EU."], ["1.1", "1.10", "1.2"]]
+)
 def test_plain_strings_are_not_merged_in_training_or_in_any_format(levels):
     fastlogreg.save(fit(counts(levels)), "model.json")
     new = pd.DataFrame({"x": levels, "other": 1})
@@ -103,7 +106,7 @@ def test_a_folder_keeps_declared_levels(tmp_path):
     assert found == pytest.approx({"x=NA": np.log(3), "x=AA": np.log(9)}, abs=1e-2)
 
 
-@pytest.mark.parametrize("labels", [(False, True), (-1, 10), (0.5, 1.5), ("0", "1")])
+@pytest.mark.parametrize("labels", [(False, True), (-1, 10), (0, 2**62), (0.5, 1.5), ("0", "1")])
 def test_labels_keep_their_type(labels):
     fastlogreg.save(fit(counts([0, 1], labels)), "model.json")
     model = fastlogreg.load("model.json")
@@ -127,6 +130,10 @@ SHUFFLED = np.random.default_rng(0).permutation(60)
         ("n", np.arange(60) + 892, False),
         ("n", np.delete(np.arange(63), [5, 9, 40]), False),
         ("", SHUFFLED * 7, False),
+        *((name, SHUFFLED // 3, False) for name in ("CUSTOMERID", "IDNumber", "id1", "patient_no")),
+        *((name, SHUFFLED // 3, False) for name in ("account_number", "Customer #", "store_key")),
+        *((name, SHUFFLED // 5, True) for name in ("music_key", "id_verified_days", "lipid")),
+        ("age", [f"{at + 5:02}" for at in SHUFFLED], True),
         ("age", SHUFFLED + 18, True),
         ("age", np.arange(60) + 18, True),
         ("score", SHUFFLED + 1, True),
@@ -140,6 +147,46 @@ def test_identifiers_are_known_by_name_or_by_counting_the_rows(caplog, name, val
     path = saved(pd.DataFrame({name: values, "x": SHUFFLED / 7, "y": SHUFFLED % 2}), "t.csv")
     assert read_training(path, Reading(), Roles())[2].features.shape[1] == (2 if kept else 1)
     assert ("left out as an identifier" in caplog.text) != kept
+
+
+def test_declared_floats_are_no_row_counter():
+    table = pd.DataFrame({"distance": np.arange(60.0), "n": np.arange(60), "y": SHUFFLED % 2})
+    assert list(read_training(table, Reading(), Roles())[2].features) == ["distance"]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.xlsx"])
+@pytest.mark.parametrize("marker", ["9999-12-31", "31/12/9999"])
+def test_a_date_may_mark_a_gap(name, marker):
+    path = saved(counts([date(1970, 1, 3), date(9999, 12, 31)]), name)
+    days = read_training(path, Reading(missing=[marker]), Roles())[2].features.x
+    np.testing.assert_array_equal(days, [2] * 40 + [np.nan] * 40)
+
+
+@pytest.mark.parametrize("footer", ["a,40\n,\nSource: sales,", "Total,40\nAverage,0.5"])
+def test_a_row_of_totals_above_a_footer_is_no_class(footer):
+    with pytest.raises(ValueError, match=r"row 82, .* the sum of the other labels"):
+        fit(text(counts("ab", (0, 1)).to_csv(index=False) + footer))
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_quotation_mark_that_is_never_closed_is_an_error(end):
+    model, rows = fit(counts("ab")), 'x,note\na,z\na,"open\nb,z\nb,z'
+    with pytest.raises(ValueError, match=r"Row 3, column 'note'.* never closed"):
+        model.predict(text(rows + end))
+    assert len(model.predict(text(f'{rows}"{end}'))) == 2
+
+
+@pytest.mark.parametrize("error", ["#SPILL!", "#ERROR!", "Err:502", "#WERT!"])
+def test_the_errors_of_other_spreadsheets_are_gaps(error):
+    data = read_training(text(f"x,y\n1,a\n{error},b\n3,b\n"), Reading(), Roles())[2]
+    np.testing.assert_array_equal(data.features.x, [1, np.nan, 3])
+
+
+def test_alpha_is_the_inverse_of_c():
+    model = train(counts("ab"), fastlogreg.LogisticRegression(alpha=0), test_size=0).model
+    assert model.coefficients()[0].yes.to_dict() == {"x=b": pytest.approx(np.log(9), 1e-3)}
+    chosen = train(counts("ab"), fastlogreg.LogisticRegression(alpha=2), cv=2)
+    assert chosen.cv == train(counts("ab"), cv=2).cv
 
 
 def test_digits_with_leading_zeros_are_codes_in_every_format():
@@ -197,6 +244,8 @@ def test_a_percentage_is_not_guessed_from_a_bare_number():
         fit(saved(counts(["5%", "34%"]), "t.csv")).predict(saved(counts([5, 34]), "t.xlsx"))
     with pytest.raises(ValueError, match="is not a number"):
         fit("t.xlsx").predict("t.csv")
+    with pytest.raises(ValueError, match="is not a percentage"):
+        fit("t.csv").predict(saved(pd.DataFrame({"x": [1, 1, 30]}), "t.xlsx"))
 
 
 @pytest.mark.parametrize(

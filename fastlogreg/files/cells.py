@@ -44,6 +44,7 @@ class Categories(NamedTuple):
     values: pd.Categorical
     merged: list[tuple[str, str]]  # each rarer spelling, and the one that it was read as
     gaps: list[str]  # the texts that were read as gaps, though the user did not name them
+    like_gaps: tuple[str, ...]  # the levels that are spelled like a gap
 
 
 @dataclass
@@ -248,11 +249,23 @@ class Cells:
     def dates(self, order: DateOrder | None) -> tuple[np.ndarray, np.ndarray]:
         """Days since 1 January 1970, in UTC where a zone is given."""
         if self.plain_dates is not None:
-            return self.plain_dates, np.zeros(len(self.array), bool)
-        texts = tidy(self.distinct)
+            return self._without_named_days(self.plain_dates, order), np.zeros(
+                len(self.array), bool
+            )
+        texts, order = tidy(self.distinct), order or self.date_order()
         gap = self._is_gap(texts, NUMBER_GAPS)
-        days = spelled_days(texts, order or self.date_order())
-        return days[self.codes], (np.isnan(days) & ~gap)[self.codes]
+        days = np.where(gap, np.nan, spelled_days(texts, order))
+        odd = np.isnan(days) & ~gap
+        return self._without_named_days(days, order)[self.codes], odd[self.codes]
+
+    def _without_named_days(self, days: np.ndarray, order: DateOrder | None) -> np.ndarray:
+        """A date in `missing`, such as 9999-12-31, is a gap in any spelling and at any hour."""
+        if not self.missing:
+            return days
+        named, *others = (spelled_days(tidy(self.missing), each) for each in (order, "dmy", "mdy"))
+        for other in others:  # 31/12/9999 can be read in only one way
+            named = np.where(np.isnan(named), other, named)
+        return np.where(np.isin(days, named) | np.isin(np.floor(days), named), np.nan, days)
 
     def categories(self, match_case: bool) -> Categories:
         """The categories that training sees. A typed table's strings are taken as they are."""
@@ -283,14 +296,17 @@ class Cells:
             ordered = sorted(names, key=lambda key: (float(key), key))
         else:
             ordered = sorted(names, key=lambda key: (key.lower(), key) if verbatim else (key,))
-        places = np.full(len(keys), -1, np.int32)
+        places = np.full(len(keys), -1, np.min_scalar_type(-len(keys) - 1))
         place_of = {key: place for place, key in enumerate(ordered)}
         places[filled] = [place_of[keys[at]] for at in filled.tolist()]
-        merged = [(spellings[at], names[keys[at]]) for at in filled.tolist()]
+        respelled = [] if verbatim else filled.tolist()
+        merged = [(spellings[at], names[keys[at]]) for at in respelled]
+        like_gap = self._is_gap(tidied, GAPS)
         return Categories(
             pd.Categorical.from_codes(places.take(self.codes), [names[key] for key in ordered]),
             [(spelling, name) for spelling, name in merged if spelling != name],
             tidied.filter(gap & ~self._is_gap(tidied, [""])).to_pylist(),
+            tuple(dict.fromkeys(names[keys[at]] for at in np.flatnonzero(like_gap & ~gap))),
         )
 
     @property
@@ -314,6 +330,8 @@ def _used_levels(array: pa.DictionaryArray) -> tuple[np.ndarray, pa.Array, np.nd
     counts = np.bincount(codes, minlength=len(levels))
     used = np.flatnonzero(counts)
     merged = levels.take(used).dictionary_encode()
+    if len(merged.dictionary) == len(used) == used[-1] + 1:  # the codes are right as they are
+        return codes, merged.dictionary, counts[used]
     places = np.zeros(len(levels), np.intp)
     places[used] = merged.indices.to_numpy()
     sizes = np.bincount(places[used], counts[used]).astype(np.intp)

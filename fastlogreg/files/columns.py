@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from fastlogreg.files.cells import Categories, Cells
-from fastlogreg.files.identifiers import is_counter, is_named_identifier
+from fastlogreg.files.identifiers import is_counter, is_named_identifier, is_named_measurement
 from fastlogreg.files.notices import counted, listing, notice, quoted
 from fastlogreg.files.options import DateOrder
 from fastlogreg.files.spellings import (
@@ -23,7 +23,6 @@ from fastlogreg.files.spellings import (
     common_unit,
     folded,
     matches,
-    spelled_like_gaps,
 )
 
 Kind = Literal["number", "date", "category", "text"]
@@ -86,7 +85,9 @@ def _are_fractions(cells: Cells) -> bool:
     if cells.origin != "workbook" or cells.plain_numbers is None:
         return False
     sizes = np.abs(cells.plain_numbers[~np.isnan(cells.plain_numbers)])
-    return bool(len(sizes) and np.median(sizes) <= 1)
+    if (sizes % 1 == 0).all():  # whole multiples of 100% are seldom meant
+        return bool(len(sizes) and sizes.max() <= 1)
+    return bool(np.median(sizes) <= 1)
 
 
 @dataclass(frozen=True)
@@ -153,9 +154,15 @@ def _with_note(typed: Typed, note: str) -> Typed:
 
 
 def _are_few_words(cells: Cells) -> bool:
-    """Whether there are few values, and a word among them, as in "none", "1" and "2"."""
+    """Whether there are few values, which are not just as many numbers.
+
+    Examples are "none", "1" and "2", and the versions "1.1" and "1.10".
+    """
     if len(cells.distinct) > FEW_VALUES:
         return False
+    numbers = pd.to_numeric(pd.Series(cells.distinct.to_pylist()), errors="coerce").dropna()
+    if not numbers.is_unique:
+        return True
     named = {*GAPS, *folded(cells.missing)}
     return any(not re.search(r"\d", text) for text in set(folded(cells.distinct)) - named)
 
@@ -208,7 +215,7 @@ def _numbers(
         return Typed(Finding("empty", "left out, as it is empty"))
     # Durations and amounts of money count nothing.
     bare = cells.plain_numbers is not None and not pa.types.is_duration(cells.array.type)
-    if bare and is_counter(cells.name, values):
+    if bare and is_counter(cells, values):
         return Typed(IDENTIFIER)
     if bare and _are_codes(cells, values):
         note = "taken for codes, as some begin with 0 (`numeric` reads them as numbers)"
@@ -230,6 +237,8 @@ def _are_codes(cells: Cells, values: np.ndarray) -> bool:
     longest = pc.max(lengths.filter(pc.and_(padded, pc.ascii_is_decimal(texts)))).as_py()
     if longest is None:
         return False
+    if longest < _LONG_CODE and is_named_measurement(cells.name):
+        return False
     return longest >= _LONG_CODE or len(pc.unique(lengths.filter(~np.isnan(values)))) == 1
 
 
@@ -246,8 +255,7 @@ def _words(cells: Cells, match_case: bool) -> Typed:
 
 def _categories(cells: Cells, match_case: bool) -> Typed:
     found = cells.categories(match_case)
-    kept = tuple(spelled_like_gaps(list(found.values.categories)))
-    column = Column(cells.name, "category", verbatim=cells.is_verbatim, not_missing=kept)
+    column = Column(cells.name, "category", verbatim=cells.is_verbatim, not_missing=found.like_gaps)
     gaps = f"read {as_gaps_note(found.gaps)}" if found.gaps else ""
     return _with_note(_kept(column, found.values, merged_note(found)), gaps)
 

@@ -8,6 +8,7 @@ import os
 import re
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -179,13 +180,19 @@ def _parse_csv(path: str, encoding: str, reading: Reading) -> Iterator[Batch]:
     lines = top.lines[start - 1] if start else 0
 
     def blocks_of(size: int) -> Iterator[Batch]:
-        done, warned = start, False
+        done, warned, last_cell = start, False, ""
         for part, blank in _csv_blocks(path, schema, encoding, delimiter, lines, size):
             span = done + 1 + np.arange(len(part) + len(blank))
             numbers = np.setdiff1d(span, np.add(blank, start - lines), True)[: len(part)]
             done = numbers.max(initial=done)
             warned = warned or _warn_of_open_quote(part, numbers, delimiter)
+            last_cell = (part.columns[-1][-1].as_py() or "") if len(part) else last_cell
             yield Batch(pa.table(part), numbers, decimal, index=index)
+        if re.search(r"[\r\n]\s*\S", last_cell) and not _ends_in_quote(path, encoding):
+            raise ValueError(
+                f"Row {done}, column {quoted(names[-1])}: {quoted(last_cell)} opens a quotation "
+                "mark that is never closed, which hides every later row. Mend that cell."
+            )
 
     def blocks() -> Iterator[Batch]:
         """A row must fit in a block, so at a longer one the file is read again in larger blocks."""
@@ -206,6 +213,12 @@ def _parse_csv(path: str, encoding: str, reading: Reading) -> Iterator[Batch]:
             yield Batch(schema.empty_table(), np.arange(0), decimal, index=index)
 
     return sheet_rows(blocks, layout)
+
+
+def _ends_in_quote(path: str, encoding: str) -> bool:
+    """Arrow lets the end of the file close a quoted cell, so the file itself is asked."""
+    filled = filter(None, (line.rstrip(" \t\r\n\x1a") for line in _lines(path, encoding)))
+    return deque(filled, maxlen=1)[0].endswith('"')
 
 
 def _warn_of_open_quote(part: pa.RecordBatch, numbers: np.ndarray, delimiter: str) -> bool:

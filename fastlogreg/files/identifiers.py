@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 
 from fastlogreg.files.cells import Cells
 
@@ -10,18 +11,31 @@ MIN_COUNT_FROM_ONE = 10  # rows; a shorter 1, 2, 3, ... may be a dose or a grade
 MIN_COUNT_WITH_REPEATS = 20  # distinct values; a file may be sorted by a small count
 MIN_COUNT_FROM_ANYWHERE = 50  # rows; so long a run without a tie is no measurement
 
+_ENTITY = (
+    "(customer|cust|client|user|patient|subject|person|member|account|acct|employee|emp|student"
+    "|passenger|respondent|participant|household|order|invoice|transaction|session|record|case"
+    "|loan|policy|application|product|item|store)"
+)
 _IDENTIFIER = re.compile(
-    r"(.* )?(id|uuid|guid)( no| nr| number| \d+)?|id .*|.+ key|index level \d+"
+    r"(.* )?(id|uuid|guid)( no| nr| number| \d+)?|id \w+|index level \d+"
+    rf"|(.* )?{_ENTITY} ?(id|no|nr|number|key)"
 )
 # These also name measurements, such as a musical key, so their values must not repeat much.
-_ROW_LABEL = re.compile(r"index|idx|key|unnamed 0|row ?names?|row( no| number| index| idx)?")
+_ROW_LABEL = re.compile(
+    r"index|idx|(.+ )?key|id .+|unnamed 0|row ?names?|row( no| number| index| idx)?"
+)
 # These rise in steps of one in any file that is sorted by them.
 _MEASUREMENT = re.compile(r"(.* )?(age|year|month|week|day|hour|time|dose)s?( .*)?")
 
 
 def _words(name: str) -> str:
     """A name in lower case, with its words apart: "customerID" gives "customer id"."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d)", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"#$", " no", apart))).lower()
+
+
+def is_named_measurement(name: str) -> bool:
+    return bool(_MEASUREMENT.fullmatch(_words(name)))
 
 
 def is_named_identifier(cells: Cells) -> bool:
@@ -40,9 +54,11 @@ def is_named_identifier(cells: Cells) -> bool:
     return len(cells.probe) > 2  # has_id, with two values, is a flag
 
 
-def is_counter(name: str, values: np.ndarray) -> bool:
+def is_counter(cells: Cells, values: np.ndarray) -> bool:
     """Whether the values count the rows, or runs of rows, as 1, 1, 1, 2, 2, 3, ... does."""
-    if len(values) < MIN_COUNT_FROM_ONE or _MEASUREMENT.fullmatch(_words(name)):
+    if pa.types.is_floating(cells.value_type) or is_named_measurement(cells.name):
+        return False
+    if len(values) < MIN_COUNT_FROM_ONE:
         return False
     steps = np.diff(values if values[0] < values[-1] else values[::-1])
     if not ((steps >= 0).all() and steps.any() and _are_whole(values)):

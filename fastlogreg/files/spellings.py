@@ -9,7 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+_SPREADSHEET_ERRORS = (
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+    *("#error!", "#nv", "#wert!", "#bezug!", "#zahl!"),  # of Google Sheets, and of German Excel
+    *(f"err:{code}" for code in range(501, 541)),  # of LibreOffice
+)
 GAPS = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "?", "<na>", "\\n", *_SPREADSHEET_ERRORS)
 # Among numbers and dates these are gaps too; among words they may be real values.
 NUMBER_GAPS = (*GAPS, "none", "missing", "-", "--", "\u2013", "\u2014", ".")

@@ -128,7 +128,10 @@ class OneHot(Encoder, tag="one-hot"):
     def encode(self, values: pd.Series, surprises: Surprises, match_case: bool) -> Iterator[Piece]:
         given = [*values.cat.categories.tolist(), None]
         wanted, levels = ([name or "" for name in names] for names in (given, self.levels))
-        found = places(wanted, levels, match_case, self.verbatim).astype(np.int32)
+        # The last of `given` stands for gaps, which have the code -1.
+        found = np.full(len(given), -1, np.int32)
+        searched = len(given) if None in self.levels else len(given) - 1
+        found[:searched] = places(wanted[:searched], levels, match_case, self.verbatim)
         if self.pooled:
             found[:-1][found[:-1] < 0] = len(levels)
         codes = values.cat.codes.to_numpy()

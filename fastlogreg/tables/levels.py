@@ -29,6 +29,8 @@ def places(
 
 
 def _unique_places(wanted: Sequence[object], levels: Sequence[object]) -> np.ndarray:
+    if wanted == levels and len(set(levels)) == len(levels):  # as on the training rows
+        return np.arange(len(levels))
     counts = Counter(levels)
     known = {level: at for at, level in enumerate(levels) if counts[level] == 1}
     return np.array([known.get(item, -1) for item in wanted], np.intp)

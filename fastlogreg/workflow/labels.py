@@ -17,6 +17,7 @@ from fastlogreg.workflow.options import Roles
 LabelType = Literal["text", "boolean", "integer", "float"]
 
 MANY_CLASSES = 20  # beyond this, numbers that are not a plain numbering are a quantity
+_MIN_ADDENDS = 5  # fewer labels may add up to another by chance
 
 
 def read_labels(name: str, found: Categories) -> pd.Categorical:
@@ -40,6 +41,8 @@ def label_type(cells: Cells, classes: Sequence[str]) -> LabelType:
         return "boolean"
     if pa.types.is_floating(stored):
         return "float"
+    if pa.types.is_signed_integer(stored):
+        return "integer"
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in classes)
     return "integer" if whole and not cells.is_verbatim else "text"
 
@@ -90,11 +93,24 @@ def refuse_quantity(cells: Cells, labels: pd.Categorical) -> None:
             f"and logistic regression needs classes. Name another column with `target`, "
             f"give `trials` if it counts successes, {advice}."
         )
+    if (total := _sum_of_the_others(numbers, counts)) is not None:
+        raise ValueError(
+            f"{cells.where(labels.codes == total)} is the sum of the other labels, so that row "
+            f"seems to hold totals. Delete it and any notes below it, {advice}."
+        )
     if 0 < counts[words].sum() <= max(1, len(labels) / 100) and (~words).sum() > 1:
         raise ValueError(
             f"{cells.where(words[labels.codes])} is not a number, unlike the other labels. "
             f"Correct it, pass `Reading(missing=...)` to leave such rows out, {advice}."
         )
+
+
+def _sum_of_the_others(numbers: np.ndarray, counts: np.ndarray) -> int | None:
+    """The place of a label that occurs once, and is what the other whole numbers add up to."""
+    whole = np.where(numbers % 1 == 0, numbers, 0)
+    largest = int(whole.argmax())
+    is_sum = counts[largest] == 1 and 2 * whole[largest] == whole @ counts
+    return largest if is_sum and counts[whole != 0].sum() > _MIN_ADDENDS else None
 
 
 def learn_classes(

@@ -81,6 +81,11 @@ def save(model: Any, path: PathLike) -> None:
             f"save(model, path) takes a fastlogreg estimator, pipeline or Model, not {name}."
         )
     check_is_fitted(estimator)
+    if "n_features_in_" not in vars(estimator):
+        raise ValueError(
+            "This estimator was never fitted, so it lacks what a model file holds. To save "
+            "coefficients of your own, set them on an estimator fitted to the same columns."
+        )
     if isinstance(model, Pipeline):
         pipeline, recipe = _pack_pipeline(model), recipe_for(estimator, model[0])
     params = {}
@@ -138,6 +143,11 @@ def load_model(path: PathLike) -> Model:
             "it. Fit it on a DataFrame, or make the model with `fastlogreg train`."
         )
     encoder, estimator = (loaded[0], loaded[1]) if isinstance(loaded, Pipeline) else (None, loaded)
+    if vars(estimator).get("needs_offset_"):
+        raise ValueError(
+            "This estimator was fitted with an offset, which a file cannot supply. Call its own "
+            "predict method with `offset`, or fit it again with the offset as a column."
+        )
     recipe = recipe_for(estimator, encoder)
     vars(estimator).pop("feature_names_in_", None)  # the model matches them, and passes arrays
     return Model(estimator, recipe)

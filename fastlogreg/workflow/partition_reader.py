@@ -79,8 +79,9 @@ class Reader:
             return None
         target, counters = find_target(whole, self.roles), {}
         for name in whole.table.column_names:
-            values = whole.cells(name).plain_numbers
-            if values is not None and is_counter(name, values):
+            cells = whole.cells(name)
+            values = cells.plain_numbers
+            if values is not None and is_counter(cells, values):
                 counters[name] = values.min(), values.max()
         batch, codes, held = self._labelled(whole, target, place)
         whole_weights = all_whole(self._weights(batch))

@@ -236,7 +236,7 @@ def _compare_files(source: Source, paths: list[str], test: Source | None) -> Non
     if not (isinstance(source, str | os.PathLike) and isinstance(test, str | os.PathLike)):
         return
     if paths or is_partitioned(test):
-        trained = set(map(os.path.realpath, paths or [source]))
+        trained = {os.path.realpath(path) for path in paths or [os.fspath(source)]}
         if both := [path for path in inputs(test) if os.path.realpath(path) in trained]:
             raise ValueError(f"{both[0]} is among both the training and the test files.")
     elif same_file(str(source), str(test)):

@@ -60,7 +60,7 @@ def _summarize(
         weight_type = weight_type or (None if all_whole(data.weights) else "sampling")
     if schema.trials and firth:  # Firth's estimator takes only labels
         data, weight_type = as_outcomes(data), "frequency"
-    data = _complete(data)
+    data = _complete(data, given.groups)
     if data.successes is None:
         classes, y = _present_classes(classes, data.y)
     else:
@@ -103,10 +103,10 @@ def _present_classes(classes: list[str], labels: np.ndarray) -> tuple[list[str],
     return [classes[at] for at in present], places
 
 
-def _complete(data: Dataset) -> Dataset:
+def _complete(data: Dataset, groups: str | None) -> Dataset:
     gaps = data.features.isna()
     if data.groups is not None:
-        gaps["the groups"] = data.groups < 0
+        gaps[groups] = data.groups < 0
     incomplete = gaps.any(axis=1).to_numpy()
     if incomplete.all():
         raise ValueError("Every row has a gap. Leave out the columns with gaps by `drop`.")

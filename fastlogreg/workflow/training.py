@@ -18,6 +18,7 @@ from sklearn.model_selection import PredefinedSplit, check_cv
 
 import fastlogreg
 from fastlogreg.errors import SeparationWarning
+from fastlogreg.estimators.options import inverse_strength, strength
 from fastlogreg.files.notices import listing, notice
 from fastlogreg.files.reading import Source
 from fastlogreg.inference.weights import (
@@ -159,6 +160,8 @@ def train(
         estimator.set_params(order=None)
     if cv and not hasattr(estimator, "C"):
         raise ValueError("`cv` chooses C, which this model does not have.")
+    if cv and hasattr(estimator, "alpha"):  # its inverse, C, is to be chosen
+        estimator.set_params(alpha=type(estimator)().alpha)
     check_weight_type(roles.weight_type, roles.weight is not None, "weight")
     split = splitting.Split(test_size if test is None else 0, seed)
     parts = find_parts(source, test, Reader(reading, roles, split), progress)
@@ -220,8 +223,14 @@ def name_classes(estimator: Any, classes: Sequence[str]) -> None:
 
 
 def _is_penalised(estimator: Any) -> bool:
-    C, penalty = getattr(estimator, "C", np.inf), getattr(estimator, "penalty", "auto")
-    return hasattr(estimator, "Cs") or (np.inf > C and penalty is not None)
+    if not hasattr(estimator, "C"):
+        return hasattr(estimator, "Cs")
+    C = (
+        inverse_strength(estimator.C, estimator.alpha)
+        if hasattr(estimator, "alpha")
+        else estimator.C
+    )
+    return bool(np.isfinite(strength(getattr(estimator, "penalty", "auto"), C, 0.0)[0]))
 
 
 def _name_classes_by_place(estimator: Any, classes: Sequence[str], match_case: bool) -> None:
