@@ -229,6 +229,16 @@ def test_the_path_peers_get_our_objective(name, text, l1_ratio, contest):
     np.testing.assert_allclose(outcome.values, problem.objective(solution_of(path)), rtol=1e-6)
 
 
+@needs_fork
+@pytest.mark.parametrize("name", ["proportions", "soft-labels", "multi-label"])
+def test_a_peer_gets_the_same_objective_on_other_targets(name, contest):
+    shape = {"rows": 200, "features": 4, "classes": min(CASES[name].data.classes, 3)}
+    problem = CASES[name].varied(shape, {}).problem()
+    model = solve(problem)
+    outcome = contest("scikit-learn newton-cg", problem, model, 60)
+    np.testing.assert_allclose(outcome.values, problem.objective(solution_of(model)), rtol=1e-6)
+
+
 def test_ratios_count_only_accurate_peers():
     outcomes = [
         Outcome("fastlogreg", "fastlogreg", 1.0, gap=0),
@@ -250,9 +260,10 @@ def test_peers_only_get_objectives_that_they_have():
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_case_makes_a_problem_of_the_shape_asked_for(name):
-    problem = CASES[name].varied({"rows": 400, "features": 7}, {}).problem()
-    assert problem.X.shape == ((178, 13) if "wine" in name else (400, 7))
-    assert np.bincount(problem.y).all()
+    problem = CASES[name].varied({"rows": 500, "features": 7}, {}).problem()
+    assert problem.X.shape == ((178, 13) if "wine" in name else (500, 7))
+    plain = problem.expanded() if problem.has_fractions or problem.y.ndim == 2 else problem
+    assert np.bincount(plain.y, minlength=problem.n_classes).all()
 
 
 def test_each_kind_of_file_gives_the_same_data(tmp_path):

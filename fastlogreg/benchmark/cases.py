@@ -11,7 +11,14 @@ from sklearn.datasets import load_wine
 from fastlogreg.benchmark import entries
 from fastlogreg.benchmark.entries import Entry
 from fastlogreg.benchmark.problem import Problem
-from fastlogreg.benchmark.synthetic import Embeddings, OneHot, Synthetic
+from fastlogreg.benchmark.synthetic import (
+    Embeddings,
+    Fractions,
+    OneHot,
+    SeveralLabels,
+    Synthetic,
+    trials,
+)
 
 # How the optional parts of the objective are drawn, given a generator and the shape of X.
 EXTRAS: dict[str, Callable[[np.random.Generator, int, int], Any]] = {
@@ -45,7 +52,11 @@ class Case:
         if self.extra:
             settings[self.extra] = EXTRAS[self.extra](np.random.default_rng(0), *X.shape)
         from_data = settings.pop("grid", None) == "glmnet"
-        problem = Problem(X, np.unique(y, return_inverse=True)[1], **settings)
+        if isinstance(self.data, Fractions) and y.ndim == 1:
+            settings["sample_weight"] = trials(len(y))
+        if not isinstance(self.data, Fractions | SeveralLabels):
+            y = np.unique(y, return_inverse=True)[1]
+        problem = Problem(X, y, **settings)
         return replace(problem, grid=problem.glmnet_grid()) if from_data else problem
 
     def varied(self, shape: Mapping[str, Any], settings: Mapping[str, Any]) -> "Case":
@@ -97,6 +108,11 @@ CASES = {
     "square": Case("as many columns as rows", Synthetic(400, 400)),
     "softmax-l1": Case(
         "softmax, L1", Synthetic(5_000, 500, 5, informative=0.1), LASSO | {"C": 0.05}
+    ),
+    "proportions": Case("successes out of trials", Fractions(200_000, 50)),
+    "soft-labels": Case("a probability for each class", Fractions(20_000, 50, 10)),
+    "multi-label": Case(
+        "several labels a row", SeveralLabels(50_000, 384, 50), {"multi_class": "ovr"}
     ),
     "wine": Case("the Wine data, in raw units", WINE),
     "cv-l2": Case("cross-validation, L2: 10 values of C, 5 folds", MEDIUM, {"task": "cv"}),

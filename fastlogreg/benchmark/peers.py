@@ -49,6 +49,7 @@ class Peer:
     scaling: float | None = None  # Where the intercept is a penalised column, its first value.
     own_ovr: bool = False  # It holds the GIL, or spreads the classes over threads itself.
     jit: bool = False  # It compiles on first use, and starts no OpenMP threads.
+    fractions: bool = False  # It fits proportions as they are, and needs no expanded rows.
     server: external.Server | None = None
     first_tol: float = ladder.FIRST_TOL  # Where the search for its tolerance starts.
 
@@ -68,6 +69,7 @@ class Peer:
             and problem.loss in self.losses
             and problem.penalty in self.penalties
             and problem.extras <= set(self.extras)
+            and not (self.own_ovr and problem.y.ndim == 2)
             and self.suits(problem)
         )
 
@@ -93,7 +95,8 @@ class Peer:
                 threadpool_limits(1)
             return partial(fit, problem, data)
         threadpool_limits(1)
-        each = [replace(problem, y=(problem.y == k) * 1) for k in range(problem.n_classes)]
+        y = problem.y if problem.y.ndim == 2 else problem.y[:, None] == np.arange(problem.n_classes)
+        each = [replace(problem, y=column.astype(np.intp)) for column in y.T]
 
         def a_thread_a_class(settings: Settings) -> Solution:
             single = settings._replace(threads=1)
@@ -135,7 +138,8 @@ def _intelex_peer(solver: str) -> Peer:  # On anything but dense L2 it calls sci
 
 def _glum_peer(solver: str, **traits: Any) -> Peer:
     fit = partial(adapters.glum, solver=solver)
-    return Peer("glum", solver, "glum", fit, layout=by_columns, extras=ANY_EXTRA, **traits)
+    traits |= {"layout": by_columns, "extras": ANY_EXTRA, "fractions": True}
+    return Peer("glum", solver, "glum", fit, **traits)
 
 
 def _liblinear_peer(solver: str, **traits: Any) -> Peer:

@@ -1,6 +1,6 @@
 """What everyone in a race must solve, and the one judge of their answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -37,10 +37,14 @@ def solution_of(model: Any) -> Solution:
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows, class numbers from 0, and the objective F = sum(loss) + penalty / C."""
+    """Rows, their targets, and the objective F = sum(loss) + penalty / C.
+
+    `y` holds class numbers from 0; or, as floats, proportions or (rows, classes) probabilities; or,
+    under one-vs-rest, (rows, labels) indicators.
+    """
 
     X: Any
-    y: NDArray[np.intp]
+    y: NDArray[Any]
     task: Task = "fit"
     C: float = 1.0
     l1_ratio: float = 0.0
@@ -52,7 +56,20 @@ class Problem:
 
     @property
     def n_classes(self) -> int:
-        return int(self.y.max()) + 1
+        if self.y.ndim == 2:
+            return int(self.y.shape[1])
+        return 2 if self.has_fractions else int(self.y.max()) + 1
+
+    @property
+    def has_fractions(self) -> bool:
+        return self.y.dtype.kind == "f"
+
+    def expanded(self) -> "Problem":
+        """The same F without fractions: each row once for each class that has a share of it."""
+        shares = self.y if self.y.ndim == 2 else np.column_stack([1 - self.y, self.y])
+        rows, y = np.nonzero(shares)
+        weights = shares[rows, y] * (1 if self.sample_weight is None else self.sample_weight[rows])
+        return replace(self, X=self.X[rows], y=y, sample_weight=weights)
 
     @property
     def loss(self) -> str:
@@ -72,7 +89,8 @@ class Problem:
     def extras(self) -> set[str]:
         """The optional parts of the objective that are in use."""
         names = ["sample_weight", "offset", "penalty_factor"]
-        return {name for name in names if getattr(self, name) is not None}
+        used = {name for name in names if getattr(self, name) is not None}
+        return used | {"sample_weight"} if self.has_fractions else used
 
     def glmnet_grid(self) -> Floats:
         """glmnet's default values of C, from the one at which a coefficient leaves zero."""
@@ -124,6 +142,10 @@ class Problem:
         elif self.loss == "binary":
             offset = 0.0 if self.offset is None else self.offset
             losses = reference.binary_loss(scores[:, 0] + intercept + offset, self.y)[0]
+        elif self.y.ndim == 2 and self.loss == "ovr":
+            losses = reference.multilabel_loss(scores + intercept, self.y)[0]
+        elif self.y.ndim == 2:
+            losses = reference.soft_label_loss(scores + intercept, self.y)[0]
         else:
             loss = reference.ovr_loss if self.loss == "ovr" else reference.softmax_loss
             losses = loss(scores + intercept, self.y)[0]

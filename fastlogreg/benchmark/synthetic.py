@@ -69,17 +69,46 @@ class Synthetic:
         counts = sparse.csr_matrix((np.ones(len(row)), (row, word)), shape=shape)
         return TfidfTransformer().fit_transform(counts)
 
-    def _labels(self, X: Any, rng: np.random.Generator) -> NDArray[np.intp]:
+    def _scores(self, X: Any, rng: np.random.Generator) -> Any:
         one_score = self.ordered or self.classes == 2
         truth = rng.standard_normal((self.features, 1 if one_score else self.classes))
         truth[rng.permutation(self.features)[max(1, round(self.informative * self.features)) :]] = 0
         scores = X @ truth
-        scores = SCORE_SPREAD * (scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-300)
-        if not one_score:
+        return SCORE_SPREAD * (scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-300)
+
+    def _labels(self, X: Any, rng: np.random.Generator) -> NDArray[Any]:
+        scores = self._scores(X, rng)
+        if scores.shape[1] > 1:
             return np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
         latent = scores[:, 0] + rng.logistic(size=self.rows)
         cuts = np.linspace(0, 1, self.classes + 1)[1:-1] if self.ordered else [0.6]
         return np.searchsorted(np.quantile(latent, cuts), latent)
+
+
+def trials(n_rows: int) -> NDArray[np.float64]:
+    """The number of trials behind each of `Fractions`' proportions."""
+    return (1 + np.arange(n_rows) % 20).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Fractions(Synthetic):
+    """The share of successes in each row's `trials`; or, of more classes, noisy probabilities."""
+
+    def _labels(self, X: Any, rng: np.random.Generator) -> NDArray[Any]:
+        scores = self._scores(X, rng)
+        if self.classes > 2:
+            return special.softmax(scores + rng.standard_normal(scores.shape), axis=1)
+        counts = trials(self.rows)
+        return rng.binomial(counts.astype(int), special.expit(scores[:, 0])) / counts
+
+
+@dataclass(frozen=True)
+class SeveralLabels(Synthetic):
+    """A column of indicators for each of `classes` labels, of which a row has about an eighth."""
+
+    def _labels(self, X: Any, rng: np.random.Generator) -> NDArray[Any]:
+        scores = self._scores(X, rng)
+        return (scores + rng.logistic(size=scores.shape) > 3).astype(np.intp)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ def contest(name: str, path: str, optimum: Floats, to_beat: float, limit: float)
     peer = PEERS[name]
     problem, best = joblib.load(path, mmap_mode="r")
     problem = replace(problem, y=np.array(problem.y))
+    if problem.has_fractions and not peer.fractions:
+        problem = problem.expanded()
     if not peer.server:
         import_module(peer.module)
     outcome = _contest(_Runner(peer, problem, best, optimum, limit), to_beat)
