@@ -28,7 +28,7 @@ class Kind(Enum):
 def _is_table(y: Any) -> bool:
     if isinstance(y, list | tuple):
         return bool(y) and np.ndim(y[0]) == 1 and len(y[0]) > 1
-    shape = y.shape if hasattr(y, "shape") else np.shape(y)
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
     return len(shape) == 2 and shape[1] > 1
 
 
