@@ -20,7 +20,7 @@ class Row(NamedTuple):
 INTELEX, LBFGS = "intelex lbfgs", "scikit-learn lbfgs-serial"
 CHOLESKY, NEWTON_CG = "scikit-learn newton-cholesky", "scikit-learn newton-cg"
 LIBLINEAR, SNAP_DUAL, GLUM = "liblinear primal", "snapml dual", "glum irls-ls"
-PROBES = (INTELEX, NEWTON_CG, LBFGS)
+PROBES = (NEWTON_CG, INTELEX, LBFGS)
 PATHS = ("adelie serial", "adelie", "glmnet")
 TEXT = (SNAP_DUAL, LIBLINEAR)
 
@@ -46,7 +46,7 @@ ROWS = [
     _preset("square", "Square", "snapml primal-serial", NEWTON_CG, LBFGS),
     _preset("wide", "Wide", INTELEX),
     _preset("wide-2000", "Wide, less correlated", INTELEX, NEWTON_CG),
-    _preset("probe", "Linear probe, float32", *PROBES),
+    _preset("probe", "Linear probe, float32", NEWTON_CG, INTELEX),
     _preset("probe-20", "Smaller probe, float32", *PROBES),
     _preset("few-shot", "Few-shot probe, float32", LBFGS, INTELEX, NEWTON_CG),
     Row("news-svd", "news20 by SVD, float32", f"{NEWS} --tfidf --svd 384 --float32 -C 10", PROBES),
@@ -56,7 +56,7 @@ ROWS = [
     Row("news-l2", "news20, TF-IDF", f"{NEWS_BINARY} --tfidf", TEXT),
     Row("news-c300", "news20, TF-IDF, C = 300", f"{NEWS_BINARY} --tfidf -C 300",
         (LIBLINEAR, "liblinear dual", SNAP_DUAL)),
-    Row("news-counts", "news20, raw counts", NEWS_BINARY, (LIBLINEAR, "liblinear dual", NEWTON_CG)),
+    Row("news-counts", "news20, raw counts", NEWS_BINARY, ("liblinear dual", LIBLINEAR)),
     Row("news-20", "news20, TF-IDF, softmax", f"{NEWS} --tfidf", (NEWTON_CG, "cyanure")),
     Row("news-l1", "news20, TF-IDF, L1", f"{NEWS_BINARY} --tfidf --l1-ratio 1", (LIBLINEAR,)),
     _preset("text-l2", "Text", *TEXT),
