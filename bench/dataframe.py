@@ -1,6 +1,6 @@
 """Encode and fit a raw DataFrame, against glum on the same DataFrame.
 
-    python bench/dataframe.py [--rows 300000] [--repeats 3]
+    python bench/dataframe.py [--rows 300000] [--repeats 3] [--solver auto]
 
 The table has six categoricals of up to 4,000 levels, and four numbers in raw units. Both sides
 minimise one objective: the log loss with an L2 penalty, at C = 1, on an indicator for every level
@@ -56,9 +56,15 @@ def fit_ours_on_one_hot(table: pd.DataFrame, y: np.ndarray) -> Any:
     return make_pipeline(encoder, LogisticRegression()).fit(table, y)
 
 
-def fit_glum(table: pd.DataFrame, y: np.ndarray, tol: float) -> Any:
+def fit_glum(table: pd.DataFrame, y: np.ndarray, solver: str, tol: float) -> Any:
     model = GeneralizedLinearRegressor(
-        family="binomial", alpha=1 / len(y), l1_ratio=0, P2=glum_penalty(table), gradient_tol=tol
+        family="binomial",
+        alpha=1 / len(y),
+        l1_ratio=0,
+        P2=glum_penalty(table),
+        gradient_tol=tol,
+        solver=solver,
+        max_iter=1000,
     )
     return model.fit(table, y)
 
@@ -80,6 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=300_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--solver", default="auto", help="glum's, such as lbfgs")
     given = parser.parse_args()
     table, y = make_table(given.rows)
     least = objective(fit_ours(table, y, tol=1e-8), table, y)
@@ -90,11 +97,11 @@ def main() -> None:
     def seconds(run: Callable[..., Any]) -> float:
         return min(timeit.repeat(partial(run, table, y), number=1, repeat=given.repeats))
 
-    for tol in 10.0 ** -np.arange(1, 9):
-        if gap(glum := partial(fit_glum, tol=tol)) <= ALLOWED_GAP:
+    for tol in 10.0 ** -np.arange(2, 9):
+        if gap(glum := partial(fit_glum, solver=given.solver, tol=tol)) <= ALLOWED_GAP:
             break
     entries = {
-        f"glum, gradient_tol={tol:g}": glum,
+        f"glum, {given.solver}, gradient_tol={tol:g}": glum,
         "OneHotEncoder and fastlogreg": fit_ours_on_one_hot,
         "TableEncoder and fastlogreg": fit_ours,
     }

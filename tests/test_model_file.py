@@ -53,6 +53,32 @@ def test_what_cannot_be_saved_is_named(tmp_path):
         fastlogreg.save(fitted, tmp_path / "model.json")
 
 
+@pytest.mark.parametrize(
+    ("params", "y"),
+    [
+        ({}, (SALES.id % 5 / 4).to_numpy()),
+        ({}, np.random.default_rng(0).dirichlet(np.ones(3), len(X))),
+        ({"multi_class": "ovr"}, np.c_[SALES.sold == "yes", SALES.id % 3 == 0].astype(int)),
+        ({"multi_class": "ovr"}, np.c_[SALES.id % 2, np.ones(len(X)), np.zeros(len(X))]),
+        ({"lower_bounds": [-np.inf, 0], "upper_bounds": np.array([0, np.inf])}, SALES.id % 2),
+        ({"lower_bounds": 0.0}, SALES.id % 2),
+    ],
+    ids=["proportions", "soft labels", "two labels", "constant labels", "bounds", "one bound"],
+)
+def test_other_targets_and_bounds_come_back_and_predict_from_a_file(tmp_path, params, y):
+    fitted = fastlogreg.LogisticRegression(**params).fit(X, y)
+    fastlogreg.save(fitted, path := tmp_path / "model.json")
+    json.loads(path.read_text("utf-8"), parse_constant=pytest.fail)
+    loaded = fastlogreg.load(path)
+    np.testing.assert_equal(loaded.get_params(), fitted.get_params())
+    np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
+    found = load_model(path).predict(FIXTURES / "sales.csv")
+    np.testing.assert_allclose(found.filter(like="probability"), fitted.predict_proba(X))
+    assert (
+        found.filter(like="prediction").squeeze().to_numpy().tolist() == fitted.predict(X).tolist()
+    )
+
+
 def test_coefficients_set_by_hand_are_refused_before_the_file_is_written(tmp_path):
     made = fastlogreg.LogisticRegression()
     made.coef_, made.intercept_, made.classes_ = np.ones((1, 2)), np.zeros(1), np.arange(2)

@@ -120,6 +120,24 @@ def test_thousands_of_levels_are_sparse_and_rare_ones_pool():
     assert encoder.get_feature_names_out()[-1] == "b rare"
 
 
+def test_strings_that_seldom_repeat_are_kept_if_they_are_pooled():
+    table = pd.DataFrame({"a": [f"k{at}" for at in [*range(20), 0, 0]], "b": np.sin(range(22))})
+    assert TableEncoder().fit(table).get_feature_names_out().tolist() == ["b"]
+    names = TableEncoder(min_count=2).fit(table).get_feature_names_out()
+    assert names.tolist() == ["a=k0", "a rare", "b"]
+
+
+def test_masks_streams_lists_and_decimal_commas():
+    numbers = pd.DataFrame({"a": [1, 3, None]})
+    for given in (
+        np.ma.masked_equal([[1], [3], [-9]], -9),
+        pa.table(numbers).to_reader(),
+        numbers.assign(tags=[["x"], ["x", "y"], None]),
+        pd.DataFrame({"a": ["0,5", "1,5", None]}),
+    ):
+        assert TableEncoder(decimal=",").fit_transform(given).tolist() == [[-1, 0], [1, 0], [0, 1]]
+
+
 def test_a_new_level_sets_no_indicator_and_is_reported(caplog):
     encoder = TableEncoder(sparse_output=True).fit([["a", 1], ["b", 3]])
     assert encoder.transform([["c", 3]]).toarray().tolist() == [[0, 0, 1]]
@@ -132,7 +150,7 @@ def test_a_new_level_sets_no_indicator_and_is_reported(caplog):
         ({"text": "notes"}, "'notes' is not a column"),
         ({"drop": 6}, "neither a column's name nor a position"),
         ({"text": "note", "drop": [-1]}, "named by both"),
-        ({"numeric": "town"}, "column 'town'.* is not a number"),
+        ({"numeric": "town"}, "column 'town'.* is not a number.* `missing="),
         ({"min_count": 0}, "min_count"),
         ({"sparse_output": "yes"}, "sparse_output"),
     ],

@@ -117,9 +117,12 @@ def _kept(column: Column, values: Values, note: str = "") -> Typed:
 
 
 def type_column(
-    cells: Cells, kind: Kind | None, match_case: bool, date_order: DateOrder | None
+    cells: Cells, kind: Kind | None, match_case: bool, date_order: DateOrder | None, keep_rare: bool
 ) -> Typed:
-    """Type a column as the user asks, else as its table declares, else from its cells."""
+    """Type a column as the user asks, else as its table declares, else from its cells.
+
+    With `keep_rare`, short texts are categories even if most of them occur once.
+    """
     if pa.types.is_nested(cells.array.type):
         return Typed(Finding("nested", "left out, as its cells are lists or records"))
     if kind is None and cells.is_bytes:
@@ -134,7 +137,7 @@ def type_column(
     if cells.is_verbatim and _are_few_words(cells):
         return _categories(cells, match_case)
     if cells.plain_numbers is not None:
-        return _numbers(cells, "", *cells.numbers(), match_case)
+        return _numbers(cells, "", *cells.numbers(), match_case, keep_rare)
     probe = cells.probe if cells.plain_dates is None else None
     if probe is None or (len(probe) and matches(probe, DATE).mean() >= 0.5):
         return _dates(cells, date_order)
@@ -142,10 +145,10 @@ def type_column(
     if unit or not len(probe) or matches(probe, _NUMBER_LIKE).any():
         values, odd = cells.numbers(unit)
         if _are_slips(cells, odd, ~np.isnan(values)):
-            return _numbers(cells, unit, values, odd, match_case)
+            return _numbers(cells, unit, values, odd, match_case, keep_rare)
         if np.mean(~np.isnan(values)) > 0.1:
             mixed = f"it mixes numbers with other text ({cells.where(odd)})"
-    return _with_note(_words(cells, match_case), mixed)
+    return _with_note(_words(cells, match_case, keep_rare), mixed)
 
 
 def _with_note(typed: Typed, note: str) -> Typed:
@@ -206,7 +209,7 @@ def _dates(cells: Cells, order: DateOrder | None) -> Typed:
 
 
 def _numbers(
-    cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray, match_case: bool
+    cells: Cells, unit: str, values: np.ndarray, odd: np.ndarray, match_case: bool, keep_rare: bool
 ) -> Typed:
     column = Column(cells.name, "number", unit, fractions=_are_fractions(cells))
     if odd.any():
@@ -219,7 +222,7 @@ def _numbers(
         return Typed(IDENTIFIER)
     if bare and _are_codes(cells, values):
         note = "taken for codes, as some begin with 0 (`numeric` reads them as numbers)"
-        return _with_note(_words(cells, match_case), note)
+        return _with_note(_words(cells, match_case, keep_rare), note)
     if cells.plain_numbers is not None:
         return _kept(column, values)
     largest = int(np.nanargmax(np.abs(values)))
@@ -242,13 +245,15 @@ def _are_codes(cells: Cells, values: np.ndarray) -> bool:
     return longest >= _LONG_CODE or len(pc.unique(lengths.filter(~np.isnan(values)))) == 1
 
 
-def _words(cells: Cells, match_case: bool) -> Typed:
+def _words(cells: Cells, match_case: bool, keep_rare: bool) -> Typed:
     if len(cells.distinct) <= max(FEW_VALUES, cells.filled / 2):
         return _categories(cells, match_case)
     words = np.mean([len(text.split()) for text in cells.probe.to_pylist()])
     if words >= SENTENCE_WORDS:
         advice = f"in training, `text=[{quoted(cells.name)}]` uses its words"
         return Typed(Finding("text", f"left out as free text ({advice})"))
+    if keep_rare:
+        return _categories(cells, match_case)
     note = "left out, as most of its values occur once (`categorical` keeps it)"
     return Typed(Finding("text", note))
 

@@ -84,6 +84,8 @@ def _from_series(column: pd.Series) -> pa.Array:
     elif isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     elif pd.api.types.infer_dtype(column).startswith("mixed"):
+        if all(map(pd.api.types.is_list_like, column.dropna())):  # only their being nested counts
+            return pa.nulls(len(column), pa.list_(pa.null()))
         column = column.astype("string")
     return pa.array(column, from_pandas=True)
 

@@ -82,7 +82,11 @@ def named_roles(
 
 
 def type_columns(
-    batch: Batch, given: Mapping[str, str], reading: Reading, match_case: bool
+    batch: Batch,
+    given: Mapping[str, str],
+    reading: Reading,
+    match_case: bool,
+    keep_rare: bool = False,
 ) -> tuple[list[Column], Dataset]:
     """Type the columns that `given` has no other role for, and say what was decided."""
 
@@ -90,7 +94,8 @@ def type_columns(
         if given.get(name) in _ROLES:
             return Typed(_ROLES[given[name]])
         cells = batch.cells(name, reading.missing, reading.not_missing)
-        return type_column(cells, _KINDS.get(given.get(name)), match_case, reading.date_order)
+        kind = _KINDS.get(given.get(name))
+        return type_column(cells, kind, match_case, reading.date_order, keep_rare)
 
     names = batch.table.column_names
     with ThreadPoolExecutor(pa.cpu_count()) as threads:

@@ -1,13 +1,16 @@
 """`TableEncoder`: the command line's preprocessing as a scikit-learn transformer."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from msgspec import structs
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -49,6 +52,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Leave these out.
     min_count : int, default=1
         The levels that have fewer rows share one indicator, which new levels then set too.
+        Above 1, a column of strings is kept even if most of them occur once.
     drop_first : bool, default=False
         Give each category's first level no indicator, as an unpenalised fit needs.
     degree : int, default=1
@@ -57,6 +61,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Further spellings of a gap, such as -999.
     date_order : {"dmy", "mdy"}, optional
         For dates held as text that could have either the day or the month first.
+    decimal : {".", ","}, default="."
+        For numbers held as text.
     sparse_output : bool, optional
         By default the output is a CSR array if it is large and mostly zero, and otherwise dense.
 
@@ -84,6 +90,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         degree: int = 1,
         missing: Any = None,
         date_order: DateOrder | None = None,
+        decimal: str = ".",
         sparse_output: bool | None = None,
     ) -> None:
         self.text = text
@@ -95,6 +102,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.degree = degree
         self.missing = missing
         self.date_order = date_order
+        self.decimal = decimal
         self.sparse_output = sparse_output
 
     def __sklearn_tags__(self) -> Tags:
@@ -116,7 +124,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "preprocessor_")
         batch, reading = self._batch(X, reset=False), self.reading()
         cells = (batch.cells(column.name, reading.missing) for column in self.types_)
-        return self._encode(read_columns(self.types_, cells, batch, False, reading.date_order))
+        with _naming_own_arguments():
+            data = read_columns(self.types_, cells, batch, False, reading.date_order)
+        return self._encode(data)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names such as `age`, `age missing`, `city=Rome`, `city rare` and `note: word`."""
@@ -135,7 +145,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def reading(self) -> Reading:
         """The options with which this encoder reads cells."""
-        return Reading(date_order=self.date_order, missing=list(map(str, _listed(self.missing))))
+        missing = list(map(str, _listed(self.missing)))
+        return Reading(decimal=self.decimal, date_order=self.date_order, missing=missing)
 
     def _fit(self, X: Any) -> Dataset:
         self.check_options()
@@ -147,8 +158,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             for argument in ("drop", "numeric", "categorical", "text")
         }
         given = named_roles(arguments, names)
-        with collecting(hold=True):  # `columns_` has these notes; a search would repeat them
-            columns, data = type_columns(batch, given, self.reading(), match_case=False)
+        # `columns_` has the notices of typing, which a grid search would repeat at every fit.
+        with collecting(hold=True), _naming_own_arguments():
+            columns, data = type_columns(
+                batch, given, self.reading(), match_case=False, keep_rare=self.min_count > 1
+            )
         left_out = [name for name in names if name not in data.features and name not in given]
         report_findings({name: data.findings[name] for name in left_out})
         self.preprocessor_ = Preprocessor.fit(
@@ -166,6 +180,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         for name, allowed in (
             ("drop_first", (True, False)),
             ("date_order", (None, "dmy", "mdy")),
+            ("decimal", (".", ",")),
             ("sparse_output", (None, True, False)),
         ):
             if (value := getattr(self, name)) not in allowed:
@@ -173,8 +188,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _batch(self, X: Any, reset: bool) -> Batch:
         refuse_lazy(X)
-        if isinstance(X, pd.DataFrame | ArrowStream) and len(getattr(X, "shape", ())) != 1:
+        if isinstance(X, pd.DataFrame):
             table = X
+        elif isinstance(X, ArrowStream) and len(getattr(X, "shape", ())) != 1:
+            X = table = pa.table(X)
         else:
             X = _checked_array(X)
             table = pd.DataFrame(X, copy=False).infer_objects()
@@ -191,6 +208,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         features = self.preprocessor_.transform(data, surprises, self.sparse_output)
         report_surprises(surprises)
         return features
+
+
+@contextmanager
+def _naming_own_arguments() -> Iterator[None]:
+    """An error about a cell names fields of `Reading`, which are plain arguments here."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(re.sub(r"`Reading\(([^`]*)\)`", r"`\1`", str(error))) from None
 
 
 def _listed(given: Any) -> list[Any]:
@@ -220,4 +246,4 @@ def _checked_array(X: Any) -> np.ndarray:
             map(pd.api.types.is_list_like, column)
         ):
             raise TypeError("Each cell of the argument must be a string, a date or a number.")
-    return np.ma.filled(X.astype(object), None) if np.ma.is_masked(X) else array
+    return np.where(X.mask, None, array) if np.ma.is_masked(X) else array
