@@ -33,6 +33,7 @@ class _Fit:
     def __init__(self, objective: Objective, start: Point, goal: Goal, outlay: float) -> None:
         self.objective, self.goal, self.point = objective, goal, start
         self.history, self.predictions, self.spent = [start.value], [math.inf], 0.0
+        self.misled, self.n_blocked = False, 0
         budget = _FIRST_PASSES * objective.pass_cost + costs.MILLISECOND + outlay
         self.model = Model(objective, start, budget, goal.hessians)
         if self.model.is_stale_sample(start):  # it was left by the last fit on a path
@@ -40,8 +41,6 @@ class _Fit:
         small = self.model.exact and self.model.cost + objective.pass_cost < costs.MILLISECOND
         self.polish = small and goal.polish and goal.tol <= DEFAULT_TOL and not goal.inexact
         self.prover = Prover(objective, all_rows=outlay > 0)
-        self.misled = False
-        self.n_blocked = 0
         self.lower = 0.0  # the greatest lower bound on F so far
         self.retry_below, self.failed_at, self.n_unbounded = math.inf, math.inf, 0
 
