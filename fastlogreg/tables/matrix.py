@@ -11,7 +11,7 @@ from scipy import sparse
 SPARSE_COST = 4
 # Mostly-zero features stay dense, which is quicker to fit, up to this width and this many cells.
 DENSE_WIDTH, DENSE_CELLS = 200, 1 << 25
-_BLOCK_ENTRIES = 1 << 16  # so many stay in a core's cache while they are written column by column
+_BLOCK_ENTRIES = 1 << 17  # so many stay in a core's cache while they are transposed
 _MIN_BLOCK_ROWS = 1024  # fewer would not hide the cost of a call
 
 
@@ -65,13 +65,16 @@ def _interleaved(pieces: Sequence[np.ndarray | Indicators], rows: int) -> sparse
     index_type = sparse.get_index_dtype(maxval=max(rows * count, width))
     data, indices = np.empty((rows, count)), np.empty((rows, count), index_type)
     step = max(_BLOCK_ENTRIES // count, _MIN_BLOCK_ROWS)
-    for block in (slice(first, first + step) for first in range(0, rows, step)):
+    for first in range(0, rows, step):
+        block, size = slice(first, first + step), min(step, rows - first)
+        values, columns = np.empty((count, size)), np.empty((count, size), index_type)
         for at, (piece, start) in enumerate(zip(pieces, starts, strict=True)):
             if isinstance(piece, Indicators):
-                data[block, at] = piece.places[block] >= 0
-                indices[block, at] = start + piece.places[block].clip(0)
+                values[at] = piece.places[block] >= 0
+                columns[at] = start + piece.places[block].clip(0)
             else:
-                data[block, at], indices[block, at] = piece[block], start
+                values[at], columns[at] = piece[block], start
+        data[block], indices[block] = values.T, columns.T
     row_starts = np.arange(0, rows * count + 1, count, dtype=index_type)
     matrix = sparse.csr_array((data.ravel(), indices.ravel(), row_starts), shape=(rows, width))
     matrix.eliminate_zeros()
