@@ -114,6 +114,11 @@ class Response(NamedTuple):
         totals = np.array([np.delete(self.totals, k).sum(), self.totals[k]])
         return self._replace(labels=frozen(labels), totals=totals)
 
+    def of_labels(self, columns: Array) -> "Response":
+        """The same rows with only some of their several labels."""
+        labels, _ = keep_columns(self.labels, self.weights, columns)
+        return self._replace(labels=frozen(labels), totals=self.totals[columns])
+
     def shares(self, outcome: int) -> Array:
         """The part of each row's weight that counts towards `totals.flat[outcome]`."""
         if is_multilabel(self.labels):

@@ -138,7 +138,7 @@ def test_threshold(draw):
 
 
 def test_falling_short_warns(wine):
-    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+    with pytest.warns(ConvergenceWarning, match="Raise `max_iter`"):
         model = LogisticRegression(max_iter=2).fit(*wine)
     assert not model.converged_
     assert len(model.cost_history_) == model.n_iter_[0] + 1 == 3

@@ -180,6 +180,22 @@ def test_the_certificate_bounds_the_gap(target, method, l1_ratio):
     assert -1e-11 * least <= found.history[-1] - least <= found.gap <= 1e-6 * least
 
 
+@pytest.mark.parametrize("units", [1.0, np.geomspace(1e-2, 1e3, 30)], ids=["standard", "raw"])
+def test_labels_that_share_passes_need_few(units):
+    X, Y, weights = several_labels(n=6000, d=30, k=12)
+    X, Y[40:, 0] = (X + 3) * units, 0  # one label is rare
+    objective = objective_of("several", X, Y, weights)
+    assert auto.by_label.applies(objective)
+    found = auto.minimise(objective, 1e-4, 1, method=auto.by_label.NAME)
+    each = [objective_of("hard", X, column, weights) for column in Y.T]
+    least = sum(auto.minimise(objective, 1e-10, 500).history[-1] for objective in each)
+    assert found.converged
+    assert -1e-11 * least <= found.history[-1] - least <= found.gap <= 1e-6 * least
+    assert objective.source.tally.passes < 30
+    again = auto.minimise(objective, 1e-4, 1, found.params, method=auto.by_label.NAME)
+    np.testing.assert_allclose(again.params, found.params, atol=1e-9)
+
+
 def test_dask_chunks_that_look_like_another_kind():
     X, y, trials = proportions()
     y[:60] = y[:60].round()

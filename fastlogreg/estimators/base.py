@@ -178,7 +178,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if dense:
             scores = matrix.predict(links.SCORE, coef.T, np.zeros(intercept.size), ABSENT, threads)
         else:
-            matrix.explain_nonfinite()
             scores = sparse_scores(X, coef)
         scores += intercept[:, None]
         if offset.size:

@@ -9,13 +9,14 @@ from sklearn.utils import check_array
 
 from fastlogreg.kernels import losses as links
 from fastlogreg.kernels.jit import Array
+from fastlogreg.sources.convert import as_floats
 
 _CERTAIN = 1000.0  # log odds at which the lesser probability is exactly 0 in float64
 
 
 def sparse_scores(X: Any, coef: Any) -> Array:
     """coef @ X.T for CSR coefficients, in memory that does not grow with the number of columns."""
-    X = check_array(X, accept_sparse="csr")
+    X = check_array(as_floats(X), accept_sparse="csr")
     used = np.union1d(coef.indices, [0])  # never empty
     narrow = _used_columns(coef, used)
     if sp.issparse(X):

@@ -8,7 +8,7 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point, evaluate_each
 from fastlogreg.penalties import Penalty
-from fastlogreg.solvers import compiled, dual, newton, row_space, working_sets
+from fastlogreg.solvers import by_label, compiled, dual, newton, row_space, working_sets
 from fastlogreg.solvers.prover import Prover
 from fastlogreg.solvers.result import DEFAULT_TOL, Goal, Result, Stop
 
@@ -96,6 +96,7 @@ class Route(NamedTuple):
 
 ROUTES = (
     Route(dual.NAME, dual.applies, dual.pays, dual.solve, False),
+    Route(by_label.NAME, by_label.applies, by_label.pays, by_label.solve, False),
     Route(row_space.NAME, row_space.applies, row_space.pays, _in_row_space, False),
     Route(compiled.NAME, compiled.applies, compiled.pays, compiled.solve, False),
     Route(working_sets.NAME, working_sets.applies, working_sets.pays, _by_working_sets, True),

@@ -34,13 +34,17 @@ def as_matrix(X: Any) -> Matrix:
     return _from_anything(X)
 
 
-def _from_anything(X: Any) -> Matrix:
+def as_floats(X: Any) -> Any:
+    """X as a NumPy or SciPy array of floats, with NaN for each missing value."""
     if isinstance(X, list | tuple) and any(map(np.ma.is_masked, X)):
         X = np.ma.array(X)
     checked = check_array(_unmasked(X), accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
-    if sp.issparse(checked):
-        return Compressed.of(checked)
-    return _from_array(_without_nat(np.asarray(checked), X))
+    return checked if sp.issparse(checked) else _without_nat(np.asarray(checked), X)
+
+
+def _from_anything(X: Any) -> Matrix:
+    floats = as_floats(X)
+    return Compressed.of(floats) if sp.issparse(floats) else _from_array(floats)
 
 
 def _unmasked(values: Any) -> Any:
