@@ -27,7 +27,7 @@ class Kind(Enum):
 
 def _is_table(y: Any) -> bool:
     if isinstance(y, list | tuple):
-        return bool(y) and np.ndim(y[0]) == 1 and len(y[0]) > 1
+        return bool(y) and np.ndim(y[0]) == 1 and any(np.size(row) != 1 for row in y)
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
     return len(shape) == 2 and shape[1] > 1
 

@@ -213,6 +213,13 @@ def test_dask_chunks_that_look_like_another_kind():
     assert_same_fit(model, LogisticRegression(multi_class="ovr", tol=1e-10).fit(X, Y))
 
 
+def test_sparse_labels_in_other_chunks_than_x():
+    X, Y, _ = several_labels()
+    lazy = da.from_array(Y, (40, -1)).map_blocks(sp.csr_matrix)
+    found = LogisticRegression(multi_class="ovr", tol=1e-10).fit(STORAGES["dask"](X), lazy)
+    assert_same_fit(found, LogisticRegression(multi_class="ovr", tol=1e-10).fit(X, Y))
+
+
 @pytest.mark.parametrize(
     ("convert", "classes"),
     [
@@ -383,6 +390,7 @@ def test_a_rare_column_separates_only_if_its_rows_are_certain(target, d):
         (LogisticRegression(), [[1, 0], [0, 1], [np.nan, 0]], "missing label at row 2"),
         (LogisticRegression(), [0.5, np.nan, 0.2], "missing label at row 1"),
         (LogisticRegression(), [["a", "b"]] * 3, "MultiLabelBinarizer"),
+        (LogisticRegression(), [[1], [0, 2], []], "MultiLabelBinarizer"),
         (LogisticRegression(multi_class="ovr", class_weight="balanced"), np.eye(3), "several"),
         (FirthLogisticRegression(), [0.5, 0.5, 0.2], "proportions.*FirthLogisticRegression"),
         (OrdinalLogisticRegression(), np.eye(3), "matrix.*OrdinalLogisticRegression"),

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from scipy.special import log_expit, log_softmax, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from fastlogreg.estimators.accuracy import shares_right
 from fastlogreg.estimators.classes import Data, check_some_weight, narrow, widen
 from fastlogreg.estimators.lazy import header, is_dask, with_offset
 from fastlogreg.estimators.options import check_option
@@ -23,7 +23,7 @@ from fastlogreg.kernels.threads import thread_count
 from fastlogreg.objective import Objective
 from fastlogreg.sources import as_matrix
 from fastlogreg.sources.convert import check_length, per_row
-from fastlogreg.targets import Kind, Reading, as_target
+from fastlogreg.targets import Reading, as_target
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -288,35 +288,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if sample_weight is not None:
             sample_weight = per_row("sample_weight", sample_weight, len(y))
             check_some_weight(sample_weight)
-        return float(np.average(self._right(y, predicted), weights=sample_weight))
-
-    def _scored_reading(self) -> Reading:
-        """How a y is read to score the fitted model, whose classes may be fractions."""
-        proportions = np.asarray(self.classes_).tolist() == [0, 1]
-        return Reading(one_vs_rest=self._multilabel(), proportions=proportions)
-
-    def _right(self, y: Any, predicted: Array) -> Array:
-        """The share of each row that is predicted rightly."""
-        multilabel, classes = self._multilabel(), np.asarray(self.classes_)
-        if (multilabel or y.ndim == 2) and y.shape[1:] != classes.shape:
-            raise ValueError(
-                f"y has shape {y.shape}, but the fit had {classes.size} "
-                f"{'labels' if multilabel else 'classes'}. Give a column for each."
-            )
-        kind, (labels, codes, _) = self._scored_reading().encode(y)
-        if multilabel:
-            if kind is not Kind.MULTILABEL:
-                raise ValueError("The fit had several labels, so y must hold only 0 and 1.")
-            return (codes == predicted).all(axis=1)
-        if kind is not Kind.CLASSES:
-            return codes[np.arange(len(codes)), pd.Index(classes).get_indexer(predicted)]
-        texts = [{isinstance(label, str) for label in each} for each in (labels, self.classes_)]
-        if not texts[0] & texts[1]:
-            raise ValueError(
-                f"y has labels such as {labels[:3].tolist()}, but the fit had "
-                f"{np.asarray(self.classes_)[:3].tolist()}. Give labels of the same type."
-            )
-        return labels[codes] == predicted
+        return float(np.average(shares_right(self, y, predicted), weights=sample_weight))
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""

@@ -123,7 +123,9 @@ class Fold:
 
     @property
     def lacking(self) -> Array:
-        """The classes that have no training rows here."""
+        """The classes that have no training rows here, or the labels that vary only elsewhere."""
+        if self._whole.trivial:
+            return self.data.classes[:0]
         return np.delete(self.data.classes, self.data.kept)
 
     def _as_model(self, data: Data, fit: Fit, X: Any) -> LogisticRegression:

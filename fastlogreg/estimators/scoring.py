@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
+from fastlogreg.estimators.accuracy import scored_reading
 from fastlogreg.estimators.lazy import is_dask
 from fastlogreg.kernels.jit import Array
 from fastlogreg.response import expand
@@ -59,7 +60,7 @@ def rate(scorer: Any, model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> f
     A plain function of (model, X, y), or a metric that takes no weights, gets y as it is.
     """
     if hasattr(scorer, "_kwargs") and _takes_weights(scorer) and not is_dask(X):
-        kind, (_, labels, _) = model._scored_reading().encode(as_target(y))
+        kind, (_, labels, _) = scored_reading(model).encode(as_target(y))
         if kind in (Kind.PROPORTIONS, Kind.SOFT):
             rows, classes, shares = expand(labels)
             metadata = of_rows(metadata, rows, len(labels))

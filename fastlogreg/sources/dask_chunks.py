@@ -59,6 +59,8 @@ def _length(block: Any) -> int:
 
 def _joined(blocks: Sequence[Any], axis: int) -> Any:
     """NumPy's plain `concatenate` would drop a mask, and with it the sign of a missing value."""
+    if sp.issparse(blocks[0]):
+        return (sp.hstack if axis else sp.vstack)(blocks, format="csr")
     join = np.ma.concatenate if any(map(np.ma.is_masked, blocks)) else np.concatenate
     return join(blocks, axis)
 
@@ -66,9 +68,7 @@ def _joined(blocks: Sequence[Any], axis: int) -> Any:
 def _side_by_side(*blocks: Any) -> Any:
     if type(blocks[0]).__module__.startswith("sparse"):  # the `sparse` package's arrays
         blocks = tuple(block.asformat("coo").tocsr() for block in blocks)
-    if len(blocks) == 1:
-        return blocks[0]
-    return sp.hstack(blocks, format="csr") if sp.issparse(blocks[0]) else _joined(blocks, axis=1)
+    return blocks[0] if len(blocks) == 1 else _joined(blocks, axis=1)
 
 
 def _cut(spans: list[slice], *blocks: Any) -> Any:
