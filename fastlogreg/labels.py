@@ -78,6 +78,8 @@ def missing_label(row: int) -> ValueError:
 
 def check_classes(classes: Array, counts: Array) -> None:
     """Refuse labels that look like measurements or identifiers, given each class's rows."""
+    if len(classes) <= 2:
+        return
     n_rows = int(counts.sum())
     many = len(classes) > min(_MOST_FRACTIONS, max(2, n_rows / _ROWS_A_FRACTION))
     floats = many and pd.api.types.infer_dtype(classes) in ("floating", "mixed-integer-float")

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax, xlogy
 
+from fastlogreg.kernels import hessian_product
 from fastlogreg.kernels import losses as tiles
 from fastlogreg.kernels.jit import Array
 
@@ -23,7 +24,7 @@ class Loss:
     """The binary loss on `n_scores` columns; the other losses override what differs."""
 
     tile: Any
-    form = tiles.PROBABILITY  # which formula `kernels.hessian_product` applies
+    form: Any = hessian_product.Independent()
     couples_classes = False  # whether the classes' coefficients share a Hessian
     damping = 0.0
 
@@ -64,9 +65,11 @@ class Loss:
         """The value, gradient and Hessian of any term in the intercepts alone."""
         return None
 
-    def rowless_change(self, intercept: Array, shift: Array) -> float:
-        """The greatest relative change that a shift makes in that term's dual variables."""
-        return 0.0
+    def rowless_measures(
+        self, intercept: Array, anchor: Array, shift: Array, totals: Array
+    ) -> tuple[float, float]:
+        """That term's part in the two measures of `kernels.hessian_product`."""
+        return 0.0, 0.0
 
     def n_grams(self, coupled: bool) -> int:
         """Without `coupled`, curvature between classes is left out."""
@@ -100,7 +103,7 @@ class MultiLabel(Loss):
 class Softmax(Loss):
     """Its Hessian is a sum over pairs of classes, which never cancels as p - p**2 would."""
 
-    form = tiles.SOFTMAX
+    form = hessian_product.Coupled()
     couples_classes = True
 
     def __init__(self, n_classes: int) -> None:
@@ -147,11 +150,12 @@ class Softmax(Loss):
 class Ordinal(Loss):
     """Proportional odds. The intercepts are the thresholds negated, so they must decrease."""
 
-    form = tiles.ORDINAL
+    form = hessian_product.TwoCuts()
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.n_scores, self.n_intercepts = n_classes, 1, n_classes - 1
         self.tile = tiles.Ordinal(n_classes - 1)
+        self._spacing = -np.diff(np.eye(n_classes - 1), axis=0)  # from the intercepts to their gaps
 
     def null(self, totals: Array) -> tuple[Array, float]:
         above, below = np.cumsum(totals[::-1])[-2::-1], np.cumsum(totals)[:-1]
@@ -159,17 +163,24 @@ class Ordinal(Loss):
 
     def rowless(self, intercept: Array, totals: Array) -> tuple[float, Array, Array]:
         """-log(1 - exp(-gap)) for each row of a class between two cuts; infinite if they cross."""
-        spacing = -np.diff(np.eye(intercept.size), axis=0)
-        gaps, inner = -np.diff(intercept), totals[1:-1]
-        if not (gaps > 0).all():
+        spacing, inner = self._spacing, totals[1:-1]
+        gaps = spacing @ intercept
+        if not gaps.min(initial=1.0) > 0:
             return np.inf, np.zeros(intercept.size), np.eye(intercept.size)
         odds = np.exp(-gaps) / -np.expm1(-gaps)
         hessian = (spacing.T * (inner * odds * (1 + odds))) @ spacing
         return float(inner @ np.log1p(odds)), -(inner * odds) @ spacing, hessian
 
-    def rowless_change(self, intercept: Array, shift: Array) -> float:
+    def rowless_measures(
+        self, intercept: Array, anchor: Array, shift: Array, totals: Array
+    ) -> tuple[float, float]:
         """The dual variable t = 1 / (exp(gap) - 1) changes by t (1 + t) for each unit of gap."""
-        return float(np.abs(np.diff(shift) / np.expm1(np.diff(intercept))).max(initial=0.0))
+        here, there = (1 / np.expm1(-np.diff(each)) for each in (intercept, anchor))
+        change = np.abs(np.diff(shift)) * there * (1 + there)
+        relative = change / (here + 1e-300)
+        return float(totals[1:-1] @ (relative * change / (1 + here))), float(
+            relative.max(initial=0)
+        )
 
     def curvatures(self, predict: Predict, intercept: Array, labels: Array, coupled: bool) -> Array:
         scores = predict(tiles.SCORE, np.zeros(1))[0]

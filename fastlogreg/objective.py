@@ -121,7 +121,7 @@ class Objective:
 
     def of_columns(self, index: Array) -> tuple[Penalty, tuple[Array, Array]]:
         """Their penalty and their origin."""
-        penalty = self.penalty.mapped(lambda strengths: strengths[index])
+        penalty = self.penalty.of_columns(index)
         return penalty, (self.centre[index], self.typical[index])
 
     def positions(self, columns: Array) -> Array:
@@ -196,24 +196,28 @@ class Objective:
         return self.memory.point
 
     def hessian_product(
-        self, point: Point, direction: Array, rows: Source, with_gradient: bool = False
-    ) -> HessianProduct:
+        self, point: Point, direction: Array, rows: Source, anchor: Array | None = None,
+        with_gradient: bool = False,
+    ) -> HessianProduct:  # fmt: skip
         """The product in one pass over `rows`, which are the source or a sample of it.
 
-        If `with_gradient`, the gradient of the loss on those rows is added.
+        The Hessian is that at the parameters `anchor`, or else at the point. If `with_gradient`,
+        the gradient of the loss at the point is added.
         """
-        coefs, intercepts = zip(*map(self._for_source, (point.params, direction)), strict=True)
+        vectors = [point.params, direction, *([] if anchor is None else [anchor])]
+        coefs, intercepts = zip(*map(self._for_source, vectors), strict=True)
         floor = _NEGLIGIBLE * point.loss / self.source.weight
         job = Multiplication(self.loss, coefs, np.array(intercepts), floor, with_gradient)
         found = rows.hessian_product(job, self.centre if self.far else None)
-        vector = self._flat_gradient(found.coef, found.intercept)
-        chi_squared, change = found.chi_squared, found.change
-        intercept, shift = point.params[self.n_coef :], direction[self.n_coef :]
-        if rowless := self.loss.rowless(intercept, self.source.totals):
-            vector[self.n_coef :] += rowless[2] @ shift + (rowless[1] if with_gradient else 0.0)
-            chi_squared += float(shift @ rowless[2] @ shift)
-            change = max(change, self.loss.rowless_change(intercept, shift))
-        return HessianProduct(vector, chi_squared, change)
+        vector, totals = self._flat_gradient(found.coef, found.intercept), self.source.totals
+        here, shift = point.params[self.n_coef :], direction[self.n_coef :]
+        there = here if anchor is None else anchor[self.n_coef :]
+        if rowless := self.loss.rowless(there, totals):
+            vector[self.n_coef :] += rowless[2] @ shift
+        if with_gradient and (rowless := self.loss.rowless(here, totals)):
+            vector[self.n_coef :] += rowless[1]
+        chi_squared, change = self.loss.rowless_measures(here, there, shift, totals)
+        return HessianProduct(vector, found.chi_squared + chi_squared, max(found.change, change))
 
     def completed(self, params: Array, value: float, gradient: Array) -> Point:
         """The point at which the rows have this loss and gradient."""
@@ -270,33 +274,38 @@ class Objective:
         return params, value
 
     def _cancelled(self, params: Array, values: Array) -> float:
-        """The rounding error in the score of a row of these values."""
-        return 1.1e-16 * float((np.abs(values) @ np.abs(self.coef(params))).max())
+        """The rounding error in the score of a row whose values are of these sizes."""
+        return 1.1e-16 * max((values @ np.abs(self.coef(params))).tolist())
+
+    @property
+    def _sizes(self) -> Array:
+        """The usual size of each column's values."""
+        return self.typical + np.abs(self.centre)
 
     def noise(self, point: Point) -> float:
         """How far rounding may have moved F: in its sum, and in scores that cancel."""
-        sizes = self.typical if self.far else self.typical + np.abs(self.centre)
+        sizes = self.typical if self.far else self._sizes
         return abs(point.value) * (1e-14 + 2 * self._cancelled(point.params, sizes))
 
-    def rounding(self, params: Array, value: float) -> float:
+    def rounding(self, params: Array, value: float, allowed: float) -> float:
         """What rounding may add to a bound on the gap, at a point where F is `value`.
 
         An error e in the scores, as they are summed or as the intercepts are written in the
-        columns' own units, moves the probabilities by a divergence of at most F e**2.
+        columns' own units, moves the probabilities by a divergence of at most F e**2. The
+        bound also covers the larger error in a float64 evaluation of F, within a part of `allowed`.
         """
-        errors = np.zeros(self.size - self.n_coef)
-        summed = self._cancelled(params, self.typical + np.abs(self.centre))
-        if summed > 1e-9 and self.far:
+        error = self._cancelled(params, self._sizes)
+        rise = min(2 * value * error, allowed / 8) + 1e-14 * value
+        if error > 1e-12 and self.far:
             (coef, intercept), exact = self.unpack(params), params[self.n_coef :]
             errors = (intercept + self.centre.astype(np.longdouble) @ coef - exact).astype(float)
-            summed *= float(np.finfo(np.longdouble).eps) / 1.1e-16
-            summed += self._cancelled(params, self.typical) + float(np.abs(errors).max())
+            error *= float(np.finfo(np.longdouble).eps) / 1.1e-16
+            error += self._cancelled(params, self.typical) + float(np.abs(errors).max())
             if self.loss.couples_classes:  # they are rounded again when they are centred on 0
-                summed += float(np.spacing(np.abs(intercept).max()))
-        rise = value * (1e-14 + summed**2)
-        if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
-            rise += float(errors @ rowless[2] @ errors)  # close thresholds feel it most
-        return rise
+                error += float(np.spacing(np.abs(intercept).max()))
+            if rowless := self.loss.rowless(exact, self.source.totals):
+                rise += float(errors @ rowless[2] @ errors)  # close thresholds feel it most
+        return rise + value * error * error
 
     @cached_property
     def pass_cost(self) -> float:

@@ -248,3 +248,25 @@ def test_unordered_categories_are_no_quantity():
         frame = pd.DataFrame({"level": pd.Categorical(values, ordered=ordered)})
         expected = LogisticRegression().fit(values[:, None], y).coef_
         assert_allclose(LogisticRegression().fit(frame, y).coef_, expected)
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, pd.DataFrame])
+@pytest.mark.parametrize(("n_classes", "l1_ratio"), [(2, 0), (3, 1)])
+def test_float16_is_read_in_place(draw, store, n_classes, l1_ratio):
+    X, y = draw(100_000, 61, n_classes)
+    X[:5, 0] = 6e-8, -65_504, 0, 1e-5, -0.0
+    half, model = store(X.astype(np.float16)), LogisticRegression(l1_ratio=l1_ratio, C=0.1)
+    exact = np.asarray(half, np.float64)
+    expected = model.fit(exact, y).cost_history_[-1]
+    model.fit(half, y).decision_function(half)  # compile first
+    tracemalloc.start()
+    model.fit(half, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < exact.nbytes / 4
+    assert model.cost_history_[-1] == pytest.approx(expected, abs=0.005 / len(y))
+    assert_allclose(model.decision_function(half), model.decision_function(exact), atol=1e-9)
+    half = np.array(half)
+    half[77, 5] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 77, column 5"):
+        model.fit(half, y)

@@ -52,7 +52,7 @@ class _Notices(logging.Handler):
         text = in_options(record.getMessage(), self._program)
         if text not in self.shown:
             click.echo(plain(text), err=True)
-            if record.levelno >= logging.WARNING:  # news of compiling is not about the data
+            if record.levelno >= logging.WARNING:
                 self.shown.append(text)
 
 

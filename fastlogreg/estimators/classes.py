@@ -106,7 +106,7 @@ def check_several(classes: Array) -> None:
 
 
 def check_some_weight(weights: Array) -> None:
-    if not weights.any():
+    if not np.count_nonzero(weights):
         raise ValueError("Every row has zero weight. Give some rows a weight above 0.")
 
 

@@ -13,18 +13,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastlogreg.estimators.base import check_offset
+from fastlogreg.estimators.bounds import coefficient_bounds
 from fastlogreg.estimators.options import TEXTBOOK, penalty_factors
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.limits import require_memory
 from fastlogreg.losses import Loss
 from fastlogreg.objective import Objective
-from fastlogreg.penalties import Penalty
+from fastlogreg.penalties import Bounded, Penalty
 from fastlogreg.solvers.auto import minimise
 from fastlogreg.solvers.result import Result, Stop, Watch
 from fastlogreg.sources import Source
 
-_VECTORS = 32  # copies of the coefficients that a fit holds at once
+_VECTORS = 64  # copies of the coefficients that a fit holds at once
 _TINY_PASS = 1.3e6  # below this, BLAS uses one thread anyway
 _QUIET = nullcontext()
 _REASONS = {
@@ -38,6 +39,14 @@ _REASONS = {
 }
 
 
+def make_penalty(model: Any, C: float, l1_ratio: float, n_features: int) -> Penalty:
+    """The penalty that an estimator's arguments describe, at these strengths."""
+    bounds = coefficient_bounds(
+        vars(model).get("lower_bounds"), vars(model).get("upper_bounds"), n_features
+    )
+    return Penalty.of(C, l1_ratio, penalty_factors(model.penalty_factor, n_features), bounds)
+
+
 def make_objective(model: Any, source: Source, loss: Loss, C: float, l1_ratio: float) -> Objective:
     """The objective that an estimator's arguments describe."""
     if source.has_offset:
@@ -49,7 +58,12 @@ def make_objective(model: Any, source: Source, loss: Loss, C: float, l1_ratio: f
         f"A fit of {source.n_features:,} columns and {loss.n_classes:,} classes",
         "Use fewer columns or classes.",
     )
-    penalty = Penalty.of(C, l1_ratio, penalty_factors(model.penalty_factor, source.n_features))
+    penalty = make_penalty(model, C, l1_ratio, source.n_features)
+    if loss.couples_classes and isinstance(penalty, Bounded):
+        raise ValueError(
+            "Bounds have no meaning under softmax, where only the differences between classes "
+            "count. Use `multi_class='ovr'`, or leave out `lower_bounds` and `upper_bounds`."
+        )
     return Objective(source, loss, penalty, bool(vars(model).get("fit_intercept", True)))
 
 
@@ -110,7 +124,10 @@ def solve(
                 result = search.resolve(objective, result, tol, max_iter, watch=watch, **options)
     if verbose:
         outcome = "converged" if result.converged else "not converged"
-        print(f"{outcome}: F - min F <= {result.gap:.2e}", file=sys.stderr)
+        print(
+            f"{outcome} by {result.route or model.solver}: F - min F <= {result.gap:.2e}",
+            file=sys.stderr,
+        )
     return result
 
 

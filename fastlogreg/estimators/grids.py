@@ -11,7 +11,6 @@ from fastlogreg.estimators.classes import Data
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.objective import Objective
-from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise, null_model
 
 _N_AUTO = 100  # as in glmnet
@@ -63,18 +62,19 @@ def _steepest_slope(objective: Objective) -> float:
     They stay at zero for as long as l1_ratio / C is at least this: Friedman, Hastie and Tibshirani,
     "Regularization paths for generalized linear models via coordinate descent" (2010).
     """
-    factors, free = objective.penalty.l1, objective.penalty.free
+    factors, free = objective.penalty.l1, objective.penalty.l1 == 0
     if free.all():
         return 0.0
     if free.any():
         # By Cauchy-Schwarz no slope can pass this bound, so only the free columns are fitted.
         moments = objective.source.moments(objective.centre)
         bound = np.where(free, 0.0, 1 + 2 * np.sqrt(moments.weight * moments.squares))
-        held = objective.with_penalty(Penalty.with_strengths(np.zeros(free.size), bound))
+        held = objective.with_penalty(objective.penalty.with_strengths(np.zeros(free.size), bound))
         params = minimise(held, _FREE_TOL, _FREE_MAX_ITER).params
     else:
         params = null_model(objective)[0]
-    slopes = objective.by_column(np.abs(objective.evaluate(params).loss_gradient))
+    gradient = objective.flat_penalty.unblocked(params, objective.evaluate(params).loss_gradient)
+    slopes = objective.by_column(np.abs(gradient))
     return float((slopes[~free] / factors[~free]).max())
 
 

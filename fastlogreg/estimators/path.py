@@ -11,11 +11,10 @@ from fastlogreg.estimators.classes import Data, linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.grids import given_grid, grid_from_data, is_auto
 from fastlogreg.estimators.logistic import LogisticRegression
-from fastlogreg.estimators.options import TUNED, check_options, penalty_factors, strength
+from fastlogreg.estimators.options import TUNED, check_options, strength
 from fastlogreg.kernels.jit import Array
 from fastlogreg.limits import require_memory
 from fastlogreg.objective import Objective
-from fastlogreg.penalties import Penalty
 from fastlogreg.solvers.auto import minimise_together
 from fastlogreg.solvers.result import Result
 
@@ -79,9 +78,12 @@ def walk(
     A `guide` is the (coef, intercept) at each C on similar rows. Binary fits then start from it,
     and share their passes; other starts move as it did.
     """
-    factors, start = penalty_factors(model.penalty_factor, objective.source.n_features), None
+    width, start = objective.source.n_features, None
     order = np.argsort(Cs).tolist()
-    penalties = (Penalty.of(*strength(model.penalty, Cs[at], l1_ratio), factors) for at in order)
+    penalties = (
+        fitting.make_penalty(model, *strength(model.penalty, Cs[at], l1_ratio), width)
+        for at in order
+    )
     path: Iterable[Objective] = map(objective.with_penalty, penalties)
     theirs = [objective.pack(guide[at][0].T, guide[at][1]) for at in order] if guide else []
     solved: dict[int, Result] = {}

@@ -18,6 +18,7 @@ from fastlogreg.inference import weights
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
 from fastlogreg.objective import Objective
+from fastlogreg.penalties import Penalty
 from fastlogreg.sources import Source
 from fastlogreg.sources.convert import check_length
 
@@ -40,6 +41,18 @@ def _grouped(
 
         return lazy_dask.grouped(source, X, y, weight, offset, groups, n_jobs)
     return lambda job, *arguments, merge: source.gather(job, groups, *arguments, merge=merge)
+
+
+def _without_bounds(objective: Objective, params: Array) -> Objective:
+    """The same with no bounds, which change nothing unless the fit rests on one."""
+    resting = objective.by_column(objective.flat_penalty.at_bound(params))
+    if resting.any():
+        raise ValueError(
+            f"The coefficient of column {resting.argmax()} rests on a bound, where standard errors "
+            "do not hold. Fit again without that bound, or without that column."
+        )
+    ridge, l1 = objective.penalty.ridge, objective.penalty.l1
+    return objective.with_penalty(Penalty(ridge, l1))
 
 
 def _check_inference(
@@ -107,6 +120,7 @@ class SummaryMixin(LinearClassifier):
         if len(classes) == 1:
             return summary.of_sole_class(classes[0], weightless, weighting, cov, float(level))
         objective, params = self._as_fitted(source)
+        objective = _without_bounds(objective, params)
         _check_inference(objective, weighting, cov, groups)
         if groups is not None:
             groups = _grouped(source, X, y, sample_weight, offset, groups, self.n_jobs)

@@ -7,7 +7,6 @@ atomically, checksummed, and named after everything that its machine code depend
 
 import contextlib
 import hashlib
-import logging
 import os
 import pickle
 import sys
@@ -47,7 +46,9 @@ def folders() -> list[Path]:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("fastlogreg").info("Compiling kernels; later runs reuse them.")
+    """Say so once, on standard error: a silent wait of some seconds would look like a hang."""
+    if sys.stderr is not None:
+        print("fastlogreg: Compiling kernels; later runs reuse them.", file=sys.stderr, flush=True)
 
 
 class DiskCache(NullCache):

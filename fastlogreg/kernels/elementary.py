@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -39,6 +40,18 @@ def _reinterpret(source: Any, target: Any) -> Any:
 
 _bits = _reinterpret(types.float64, types.int64)
 _from_bits = _reinterpret(types.int64, types.float64)
+
+
+@intrinsic
+def widen(typing_context: Any, stored: Any) -> Any:
+    """A stored value as float64. Numba has no float16, so those are stored as their bits."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if stored != types.uint16:
+            return context.cast(builder, arguments[0], stored, types.float64)
+        return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.DoubleType())
+
+    return types.float64(stored), build
 
 
 @intrinsic

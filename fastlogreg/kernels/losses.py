@@ -285,7 +285,6 @@ class Quadratic(NamedTuple):
 
 # The score itself; its logistic; that and its complement, as two rows; their product; softmax.
 SCORE, PROBABILITY, BOTH, VARIANCE, SOFTMAX = range(5)
-ORDINAL = 5  # the two binary losses of an ordinal row, which `link` does not predict
 
 
 @inner

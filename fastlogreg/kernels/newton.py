@@ -36,6 +36,7 @@ MOST_STEPS = 30  # a problem that needs more is awkward, or separated
 _FAILED = -1, np.inf
 _u = np.uintp
 _sweep, _pivot = embedded(lasso.sweep), embedded(lasso.pivot)
+_hold_or_free = embedded(lasso.hold_or_free)
 
 
 @inner
@@ -133,24 +134,23 @@ def _find_step(
     """
     gradient, step, scale, target = vectors[0], vectors[1], vectors[2], vectors[3]
     slope, strength, signs = vectors[4], vectors[5], vectors[6]
-    hessian, factor = squares[0], squares[1]
+    hessian, factor, no_bounds = squares[0], squares[1], vectors[:0]
     size, used, n_sweeps = params.size, signed(0), signed(0)  # a literal would compile twice
     for j in range(size):
         target[j], slope[j] = params[j] / scale[j], gradient[j] * scale[j]
         strength[j], n_sweeps = l1[j] * scale[j], signed(_SWEEPS) if l1[j] > 0 else n_sweeps
-    if _sweep(hessian, strength, target, slope, n_sweeps * (4 if enough else 1), enough) and enough:
+    n_sweeps *= 4 if enough else 1
+    if _sweep(hessian, strength, no_bounds, target, slope, n_sweeps, enough) and enough:
         least = 1.0
     else:
+        _hold_or_free(strength, no_bounds, target, signs)
         for j in range(size):
-            signs[j] = 1.0 if l1[j] == 0 or target[j] > 0 else -1.0 if target[j] < 0 else 0.0
             order[used] = j
             used += signs[j] != 0
         if not least:
             least = lasso.cholesky(hessian, order, used, factor)
-        most = 5 * size + 1
-        least = min(
-            least, _pivot(hessian, strength, target, slope, order, used, factor, signs, step, most)
-        )
+        state = target, slope, order, used, factor, signs, step
+        least = min(least, _pivot(hessian, strength, no_bounds, *state, 5 * size + 1))
     gain = 0.0
     for j in range(size):
         step[j] = target[j] * scale[j] - params[j]

@@ -1,15 +1,16 @@
 """The two matrix products from which every dense pass is made.
 
-They are named as in BLAS, for whether a and b are transposed. Both add to `c`,
- and read `b` as *lines*: runs that are contiguous in memory, which are the rows of
-a C-ordered array, or the columns of a Fortran-ordered array or a DataFrame.
+They are named as in BLAS, for whether a and b are transposed. Both add to `c`, and read `b` as
+*lines*: runs that are contiguous in memory, which are the rows of a C-ordered array, or the columns
+of a Fortran-ordered array or a DataFrame.
 
     gemm_nt:  c[k, line]    += sum over elements of a[k, element] * b[line, element]
     gemm_nn:  c[k, element] += sum over lines of    a[k, line]    * b[line, element]
 
-`b` may be float32; all arithmetic is float64. The last axis of `c` is contiguous, as is that of `a`
-in `gemm_nt`. The innermost blocks are Numba intrinsics on explicit vectors, because the
-auto-vectoriser will not keep a block of sums in registers and leaves the ragged ends scalar.
+`b` may be float32, or the bits of float16; all arithmetic is float64. The last axis of `c` is
+contiguous, as is that of `a` in `gemm_nt`. The innermost blocks are Numba intrinsics on explicit
+vectors, because the auto-vectoriser will not keep a block of sums in registers and leaves the
+ragged ends scalar.
 """
 
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from fastlogreg.kernels.jit import Array, inner
 from fastlogreg.kernels.raw import prefetch_at
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# Without instructions for float16, LLVM would call a function that may not be there.
+READS_FLOAT16 = "+f16c" in _FEATURES or "+fp-armv8" in _FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
 _SOON = 2560  # bytes beyond the next lines: about what is read while memory answers
 _DOUBLE, _INDEX, _INT32 = ir.DoubleType(), cgutils.intp_t, ir.IntType(32)
@@ -101,6 +104,8 @@ class _Block:
         else:
             name = f"masked.load.v{lanes}{scalar.intrinsic_name}.p0"
             value = self._call(name, kind, pointer, _INT32(1), mask, kind(None))
+        if isinstance(scalar, ir.IntType):
+            value = self.builder.bitcast(value, ir.VectorType(ir.HalfType(), lanes))
         return value if scalar == _DOUBLE else self.builder.fpext(value, _VECTOR)
 
     def add_to(self, pointer: Any, value: Any, mask: Any = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogreg.kernels.elementary import add_multiple, dot
+from fastlogreg.kernels.elementary import add_multiple, dot, widen
 from fastlogreg.kernels.jit import Array, by_type, inline, inline_by_type, signed, summing
 from fastlogreg.kernels.products import TALLEST, Lines, gemm_nn, gemm_nt
 from fastlogreg.kernels.raw import array_at, prefetch
@@ -129,7 +129,7 @@ def _weighted(X: Any, start: int, stop: int, i: int, weights: Array) -> tuple[Ar
 def _distance(row: Array, centre: Array, scale: Array) -> float:
     total = 0.0
     for j in range(_u(centre.size)):
-        deviation = row[j] - centre[j]
+        deviation = widen(row[j]) - centre[j]
         total += scale[j] * deviation * deviation
     return total
 
@@ -179,11 +179,11 @@ class RowMajor(NamedTuple):
                 for ahead in range(0, min(row.size * row.itemsize, 2048), 64):
                     prefetch(later + ahead)
                 for j in range(_u(columns.size)):
-                    out[i, j] = row[j]
+                    out[i, j] = widen(row[j])
             else:
                 for j in range(_u(columns.size)):
                     prefetch(later + columns[j] * row.itemsize)
-                    out[i, j] = row[_u(columns[j])]
+                    out[i, j] = widen(row[_u(columns[j])])
 
     def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
         row, count = X.values[i], _u(0)
@@ -191,7 +191,7 @@ class RowMajor(NamedTuple):
             prefetch(signed(row.ctypes.data) + _AHEAD + ahead)
         for j in range(_u(frame.columns.size)):
             value = row[j] if frame.columns.size == row.size else row[_u(frame.columns[j])]
-            count = _listed(count, j, value - frame.centre[j], at, values)
+            count = _listed(count, j, widen(value) - frame.centre[j], at, values)
         return signed(count)
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
@@ -205,10 +205,10 @@ class RowMajor(NamedTuple):
                 _weighted(X, start, stop, i + 3, weights),
             )
             for j in range(_u(centre.size)):
-                sums = _tallied(into[0, j], into[1, j], into[2, j], a[j] - centre[j], p)
-                sums = _tallied(sums[0], sums[1], sums[2], b[j] - centre[j], q)
-                sums = _tallied(sums[0], sums[1], sums[2], c[j] - centre[j], r)
-                sums = _tallied(sums[0], sums[1], sums[2], d[j] - centre[j], s)
+                sums = _tallied(into[0, j], into[1, j], into[2, j], widen(a[j]) - centre[j], p)
+                sums = _tallied(sums[0], sums[1], sums[2], widen(b[j]) - centre[j], q)
+                sums = _tallied(sums[0], sums[1], sums[2], widen(c[j]) - centre[j], r)
+                sums = _tallied(sums[0], sums[1], sums[2], widen(d[j]) - centre[j], s)
                 into[0, j], into[1, j], into[2, j] = sums
 
     def add_distances(X, start: int, stop: int, centre: Array, scale: Array, into: Array) -> None:
@@ -221,7 +221,7 @@ def _column_moments(column: Array, weights: Array, centre: float) -> tuple[float
     total = squares = 0.0
     largest: Any = 0  # as bits, which order as the sizes do: an integer maximum vectorises
     for i in range(_u(column.size)):
-        deviation = column[i] - centre
+        deviation = widen(column[i]) - centre
         total += weights[i] * deviation
         squares += weights[i] * deviation * deviation
         size = np.float64(abs(deviation) if weights[i] > 0 else 0.0)
@@ -251,13 +251,13 @@ class ColumnMajor(NamedTuple):
         for j in range(columns.size):
             column = array_at(X.addresses[columns[j]], (X.n_rows,), X.like)
             for i in range(_u(rows.size)):
-                out[i, j] = column[_u(rows[i])]
+                out[i, j] = widen(column[_u(rows[i])])
 
     def deviations(X, i: int, frame: Columns, spare: Array, at: Array, values: Array) -> int:
         count = _u(0)
         for j in range(_u(frame.columns.size)):
             column = array_at(X.addresses[_u(frame.columns[j])], (X.n_rows,), X.like)
-            count = _listed(count, j, column[_u(i)] - frame.centre[j], at, values)
+            count = _listed(count, j, widen(column[_u(i)]) - frame.centre[j], at, values)
         return signed(count)
 
     def add_moments(X, start: int, stop: int, weights: Array, centre: Array, into: Array) -> None:
@@ -273,7 +273,8 @@ class ColumnMajor(NamedTuple):
             column = array_at(X.addresses[j], (X.n_rows,), X.like)[start:stop]
             middle, factor = centre[j], scale[j]
             for i in range(_u(column.size)):
-                into[i] += factor * (column[i] - middle) * (column[i] - middle)
+                deviation = widen(column[i]) - middle
+                into[i] += factor * deviation * deviation
 
 
 @inline

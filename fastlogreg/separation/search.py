@@ -13,7 +13,6 @@ from fastlogreg.coordinates import INVOLVED, Coordinates
 from fastlogreg.errors import SeparationWarning
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Memory, Objective
-from fastlogreg.penalties import Penalty
 from fastlogreg.separation import overlap
 from fastlogreg.solvers.auto import minimise
 from fastlogreg.solvers.result import DEFAULT_TOL, DualPoint, Result, Stop
@@ -41,7 +40,24 @@ class Separation(NamedTuple):
 
 def find(objective: Objective, result: Result) -> Separation | None:
     """The separation in the unpenalised columns, if there is any, given a fit to them."""
-    columns = np.flatnonzero(objective.penalty.free & (objective.survey.moments.max_abs > 0))
+    penalty = objective.flat_penalty
+    held = objective.coef(penalty.at_bound(result.params)).all(axis=1)
+    columns = np.flatnonzero(
+        objective.penalty.free & (objective.survey.moments.max_abs > 0) & ~held
+    )
+    bounds = penalty.bounds(np.arange(objective.size))
+    while (found := _find_among(objective, result, columns)) and bounds.size:
+        # A direction that heads for a bound must do without that column.
+        heading = np.where(found.step < 0, *bounds)
+        sizes = np.abs(objective.coef(found.step)) * np.sqrt(_squares(objective))[:, None]
+        blocked = objective.coef(np.isfinite(heading)) & (sizes > INVOLVED * sizes.max())
+        if not blocked.any():
+            break
+        columns = np.setdiff1d(columns, np.flatnonzero(blocked.any(axis=1)))
+    return found
+
+
+def _find_among(objective: Objective, result: Result, columns: Array) -> Separation | None:
     if not columns.size:
         return None
     basis = None
@@ -118,7 +134,7 @@ def _settle(objective: Objective, result: Result) -> None:
     if result.history[-1] > perfect or objective.pass_cost * objective.size > _SETTLE_COST:
         return
     ridge = objective.penalty.ridge + _FAINT_RIDGE * _squares(objective)
-    faint = objective.with_penalty(Penalty.with_strengths(ridge, objective.penalty.l1))
+    faint = objective.with_penalty(objective.penalty.with_strengths(ridge, objective.penalty.l1))
     faint.memory = Memory()
     again = minimise(faint, DEFAULT_TOL, _SETTLE_STEPS)
     if again.converged and objective.evaluate(again.params).value <= perfect:

@@ -20,8 +20,6 @@ Where v is too large for an L1 term, the dual point is scaled by a factor f, whi
 """
 
 import math
-from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +27,17 @@ import numpy as np
 from fastlogreg.coordinates import COLLINEAR, VALUE_ROUNDING
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers.conjugate_gradients import System, iterations
+from fastlogreg.solvers.conjugate_gradients import Iteration, System, iterations
 from fastlogreg.solvers.result import DualPoint
+
+_ITERATIONS_BEFORE_ROUNDING = 6  # a residual that lasts so long may be rounding error
 
 
 class Certificate(NamedTuple):
     gap: float  # the bound, which is at most F itself
     attainable: float  # about what the bound would be, had the Newton equation been solved exactly
     dual: DualPoint | None = None
-    unfinished: bool = False  # whether it ran out of iterations on a point that may be good enough
+    unfinished: bool = False  # whether a new Hessian might yet prove this point
 
 
 def bracket(objective: Objective, point: Point, slopes: Array) -> float:
@@ -47,63 +47,84 @@ def bracket(objective: Objective, point: Point, slopes: Array) -> float:
 
 
 class _Search:
-    """The probabilities q, known by their slopes v and by their distance from p."""
+    """The probabilities q so far, known by their slopes v and by their distance from p."""
 
-    def __init__(self, objective: Objective, point: Point, system: System) -> None:
-        self.objective, self.point, self.system = objective, point, system
-        self.step, self.slopes = np.zeros(objective.size), point.loss_gradient.copy()
+    def __init__(self, objective: Objective, point: Point, system: System, allowed: float) -> None:
+        self.objective, self.point, self.system, self.allowed = objective, point, system, allowed
+        self.step, self.slopes = np.zeros(objective.size), point.loss_gradient
         self.distance = self.change = 0.0  # the first is the root of the chi-squared sum
+        self.tolerances = self._tolerances(np.zeros(objective.source.n_features))
+        self.measured_columns = False
 
-    def divergence(self) -> float:
-        return self.distance**2 / (2 * (1 - self.change)) if self.change < 1 else math.inf
+    def _tolerances(self, by_column: Array) -> Array:
+        objective = self.objective
+        if not objective.far:  # a pass then sums the values as they are
+            by_column = by_column + math.sqrt(VALUE_ROUNDING) * np.abs(objective.centre)
+        return objective.per_param(by_column, math.sqrt(COLLINEAR)) * self.point.loss
 
-    def residual(self) -> Array:
-        """What is left of the Newton equation."""
-        penalty, params = self.objective.flat_penalty, self.point.params
-        gradient = self.slopes + penalty.ridge * (params + self.step)
-        return penalty.subgradient(params, gradient) * self.system.free
-
-    @cached_property
-    def column_scales(self) -> Array:
-        """The size of the values that are summed into each column's slope."""
-        objective, at = self.objective, self.objective.unpack(self.point.params)
-        moments = self.system.rows.curvature_moments(objective.loss, *at, objective.centre)
-        return np.sqrt(moments.squares / moments.weight)
-
-    def tolerances(self, columns: bool) -> Array:
-        """The error below which a slope cannot be told from its target: for the intercepts, and
-        for the `columns` too if that is set.
+    def measure_columns(self) -> None:
+        """Find the error below which a column's slope cannot be told from its target.
 
         A factored Hessian shows what so small an error can gain in every direction that is not
         collinear, so it allows as much as collinearity does. Otherwise, only rounding is allowed.
         """
-        objective, errors = self.objective, np.zeros(self.objective.source.n_features)
-        if columns:
-            errors = self.column_scales * math.sqrt(
-                COLLINEAR if self.system.factored else VALUE_ROUNDING
-            )
-            errors += 0.0 if objective.far else math.sqrt(VALUE_ROUNDING) * np.abs(objective.centre)
-        return objective.per_param(errors, math.sqrt(COLLINEAR)) * self.point.loss
+        objective, at = self.objective, self.objective.unpack(self.point.params)
+        moments = self.system.rows.curvature_moments(objective.loss, *at, objective.centre)
+        share = COLLINEAR if self.system.factored else VALUE_ROUNDING
+        self.tolerances = self._tolerances(np.sqrt(share * moments.squares / moments.weight))
+        self.measured_columns = True
 
-    def bound(self, residual: Array, tolerances: Array) -> float:
-        """The bound, with as much of the residual as `tolerances` allow charged as error."""
-        objective, point = self.objective, self.point
-        error = np.minimum(np.maximum(residual, -tolerances), tolerances)
-        main = self.divergence() + bracket(objective, point, self.slopes - error)
-        if not main < point.value:
-            return point.value
-        curved = abs(float(error @ self.system.precondition(error))) / 2
-        # Along collinear columns only the penalty changes, and it is at most what it is now.
-        penalised = ~objective.flat_penalty.free
-        flat = 2 * float(np.abs(error * penalised) @ np.abs(point.params))
+    def add(self, iteration: Iteration) -> None:
+        """Extend the step. The triangle inequality bounds its two measures."""
+        length, direction, product, _ = iteration
+        self.step = self.step + length * direction
+        self.slopes = self.slopes + length * product.vector
+        self.distance += length * math.sqrt(abs(product.chi_squared))
+        self.change += length * product.change
+
+    def measure_step(self) -> None:
+        """Find the two measures exactly, in one more pass."""
+        rows, anchor = self.system.rows, self.system.anchor
+        measured = self.objective.hessian_product(self.point, self.step, rows, anchor)
+        self.distance, self.change = math.sqrt(abs(measured.chi_squared)), measured.change
+
+    def inflation(self) -> float:
+        """About how many rows each of the step's rows stands for."""
+        return self.objective.source.n_rows / self.system.rows.n_rows
+
+    def divergence(self) -> float:
         return (
-            (math.sqrt(main) + math.sqrt(curved)) ** 2
-            + flat
-            + objective.rounding(point.params, point.value)
+            self.distance * self.distance / (2 * (1 - self.change)) if self.change < 1 else math.inf
         )
 
-    def frozen(self) -> DualPoint:
-        return DualPoint(self.step.copy(), self.slopes.copy(), self.change)
+    def residual(self) -> Array:
+        """What is left of the Newton equation, and the other parameters' KKT violations."""
+        penalty, params = self.objective.flat_penalty, self.point.params
+        return penalty.subgradient(params, self.slopes + penalty.ridge * (params + self.step))
+
+    def error(self, residual: Array) -> Array:
+        """The part of the residual that is within the tolerances."""
+        return np.minimum(np.maximum(residual, -self.tolerances), self.tolerances)
+
+    def solved_bracket(self, residual: Array) -> float:
+        """The bracket as it would be, were the Newton equation solved exactly."""
+        removed = np.where(self.system.free, residual, self.error(residual))
+        return bracket(self.objective, self.point, self.slopes - removed)
+
+    def bound(self, residual: Array, wanted: float) -> float:
+        """The bound, with the error in the slopes charged by what it could gain; or F, if it is
+        not below `wanted`.
+        """
+        objective, point, error = self.objective, self.point, self.error(residual)
+        main = self.divergence() + bracket(objective, point, self.slopes - error)
+        if not main < wanted:
+            return point.value
+        curved = abs(float(error @ self.system.precondition(error * self.system.free))) / 2
+        # Along collinear columns only the penalty changes, and it can at most vanish.
+        penalised = np.abs(np.where(objective.flat_penalty.free, 0.0, error))
+        flat = min(2 * float(penalised @ np.abs(point.params)), abs(point.value - point.loss))
+        root = math.sqrt(main) + math.sqrt(curved)
+        return root * root + flat + objective.rounding(point.params, point.value, self.allowed)
 
 
 def certify(
@@ -114,34 +135,31 @@ def certify(
 
     Unless `thorough`, it gives up as soon as it is clear that the point is not good enough.
     """
-    dual, has_free = _Search(objective, point, system), bool(objective.penalty.free.any())
-    residual, best = dual.residual(), Certificate(point.value, math.inf)
-    steps = islice(iterations(objective, point, system, residual), most)
-    energy, count = 0.0, 0
-    while True:
-        # The step's own size is a floor under the divergence, which no further iteration lowers.
-        exact = bracket(objective, point, dual.slopes - residual)
-        attainable = exact + max(energy, dual.distance**2 / 2)
-        if count > 1 and energy + exact <= allowed < dual.divergence() + exact:
-            measured = objective.hessian_product(point, dual.step, system.rows)
-            dual.distance, dual.change = math.sqrt(measured.chi_squared), measured.change
-            attainable = exact + dual.distance**2 / 2
-        promising = dual.divergence() + exact <= allowed
-        gap = point.value
-        if promising or thorough:
-            gap = dual.bound(residual, dual.tolerances(columns=has_free or count > 3))
+    search, gained = _Search(objective, point, system, allowed), 0.0
+    if thorough or objective.penalty.free.any():
+        search.measure_columns()
+    steps = iterations(objective, point, system, search.residual())
+    best, wanted = Certificate(point.value, math.inf), point.value if thorough else allowed
+    # Only a fit with no intercepts, or one that is solved to rounding error, can do without a step.
+    for count in range(0 if thorough or not objective.fit_intercept else 1, most + 1):
+        if iteration := next(steps, None) if count else None:
+            search.add(iteration)
+            gained += iteration.gain
+        last = count == most or (count > 0 and iteration is None)
+        if (last or count >= _ITERATIONS_BEFORE_ROUNDING) and not search.measured_columns:
+            search.measure_columns()
+        residual = search.residual()
+        gap = search.bound(residual, wanted)
+        solved = 0.0 if gap <= allowed else search.solved_bracket(residual)
+        # The step's gain is a floor under the divergence, which no further iteration lowers.
+        if count > 1 and gained + solved <= allowed < search.divergence() + solved:
+            search.measure_step()
+            gap = search.bound(residual, wanted)
+        promising = search.divergence() + solved <= allowed
         if gap <= best.gap:
-            best = Certificate(gap, attainable, dual.frozen())
-        if gap <= allowed or not (promising or thorough or not count):
-            return best
-        if (iteration := next(steps, None)) is None:
-            gap = dual.bound(residual, dual.tolerances(columns=True)) if promising else gap
-            best = best._replace(gap=gap, dual=dual.frozen()) if gap < best.gap else best
-            return best._replace(unfinished=promising)
-        length, direction, product, gain, _ = iteration
-        dual.step += length * direction
-        dual.slopes += length * product.vector
-        dual.distance += length * math.sqrt(product.chi_squared)  # by the triangle inequality
-        dual.change += length * product.change
-        energy, count = energy + gain, count + 1
-        residual = dual.residual()
+            dual = DualPoint(search.step, search.slopes, search.change, system.anchor)
+            best = Certificate(gap, solved + search.distance * search.distance / 2, dual)
+        if gap <= allowed or last or (count and not (promising or thorough)):
+            break
+    stale = system.anchor is not None and gained * search.inflation() + solved <= allowed / 2
+    return best._replace(unfinished=promising or stale)

@@ -35,6 +35,8 @@ class Cholesky(NamedTuple):
 
     def inverse_root(self) -> Array:
         """inv(R)"""
+        if not self.scale.size:
+            return self.lower
         return np.tril(dtrtri(self.lower, lower=True)[0]).T * self.scale[:, None]
 
 

@@ -8,6 +8,7 @@ from fastlogreg.kernels import newton
 from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import MultiLabel, Ordinal
 from fastlogreg.objective import Objective
+from fastlogreg.penalties import Bounded
 from fastlogreg.response import is_soft
 from fastlogreg.solvers import costs
 from fastlogreg.solvers.result import Goal, Result, Stop
@@ -18,7 +19,7 @@ _MAX_SOFT_CLASSES = 5  # a soft row is repeated for each class, which with more 
 
 def applies(objective: Objective) -> bool:
     loss = objective.loss
-    if isinstance(loss, Ordinal | MultiLabel):
+    if isinstance(loss, Ordinal | MultiLabel) or isinstance(objective.penalty, Bounded):
         return False
     softmax_lasso = loss.couples_classes and not objective.penalty.smooth
     return not (objective.source.rows() is None or softmax_lasso)
@@ -49,8 +50,9 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
     rows.tally.passes += n_iter + 1
     values = history[: n_iter + 1].tolist()
     if not goal.inexact:
-        gap += objective.rounding(params, values[-1])
-        if not gap <= goal.allowed(values[-1]):
+        allowed = goal.allowed(values[-1])
+        gap += objective.rounding(params, values[-1], allowed)
+        if not gap <= allowed:
             return None
     if goal.watch:
         for value in values[1:]:

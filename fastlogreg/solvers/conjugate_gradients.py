@@ -21,6 +21,8 @@ class System(NamedTuple):
     free: Array  # marks the parameters that may move
     precondition: Callable[[Array], Array]
     factored: bool = False  # whether that is a factored Hessian, which sees every direction
+    exact: bool = False  # whether it inverts H itself
+    anchor: Array | None = None  # the parameters at which H is taken, if not at the point
 
 
 class Iteration(NamedTuple):
@@ -30,25 +32,28 @@ class Iteration(NamedTuple):
     direction: Array
     product: HessianProduct  # of `direction`
     gain: float  # how much further the quadratic model fell
-    remaining: float  # the preconditioner's estimate of what it can still fall
 
 
 def iterations(
     objective: Objective, point: Point, system: System, gradient: Array
 ) -> Iterator[Iteration]:
-    """Iterate for as long as the caller wants, and rounding allows."""
+    """Iterate for as long as the caller wants, and rounding allows.
+
+    With an exact Hessian this is iterative refinement, which unlike conjugate gradients is not led
+    astray by rounding error in the directions that have no curvature.
+    """
     ridge, residual = objective.flat_penalty.ridge, -gradient * system.free
     direction = system.precondition(residual)
     size = float(residual @ direction)
     while size > 0:
-        product = objective.hessian_product(point, direction, system.rows)
+        product = objective.hessian_product(point, direction, system.rows, system.anchor)
         image = (product.vector + ridge * direction) * system.free
         curvature = float(direction @ image)
-        if not 0 < curvature < np.inf:
+        if not (system.exact or curvature > 0) or not np.isfinite(curvature):
             return
-        length = size / curvature
+        length = 1.0 if system.exact else size / curvature
         residual = residual - length * image
+        yield Iteration(length, direction, product, length * length * curvature / 2)
         preconditioned = system.precondition(residual)
         before, size = size, float(residual @ preconditioned)
-        yield Iteration(length, direction, product, length * before / 2, size / 2)
-        direction = preconditioned + size / before * direction
+        direction = preconditioned + (0.0 if system.exact else size / before) * direction

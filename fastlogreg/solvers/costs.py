@@ -7,6 +7,8 @@ fixed and never measured, so that the same fit always takes the same steps.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective
 from fastlogreg.sources import Source
@@ -40,6 +42,26 @@ def hessian(objective: Objective, rows: Source, columns: Array, coupled: bool) -
         scoring + arrays + n_values * size / 3,
         n_grams * objective.frame(columns).row_cost,
         8.0 * (_HESSIAN_COPIES * n_values + 2 * padded_values),
+    )
+
+
+def modest_hessian(objective: Objective) -> float:
+    """A whole Hessian from few rows, if that takes under 50 ms; or else 0.
+
+    Under softmax it saves more steps than the passes that it costs would take.
+    """
+    rows, width = objective.survey.sample or objective.source, objective.source.n_features
+    fixed, per_row, _ = hessian(objective, rows, np.arange(width), coupled=True)
+    cost = fixed + per_row * min(rows.n_rows, 15 * (width + 1))
+    return cost if cost < 50 * MILLISECOND else 0.0
+
+
+def hessian_product(objective: Objective, rows: Source) -> float:
+    """An iteration of conjugate gradients, which scores each row twice."""
+    return (
+        1.5 * rows.pass_cost(objective.loss.n_scores)
+        + 20 * _ARRAY_VALUE * objective.size
+        + MILLISECOND / 5
     )
 
 

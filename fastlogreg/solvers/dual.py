@@ -73,7 +73,8 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
     ascent = rows.dual_ascent(objective.loss, C, bias, objective.fit_intercept)
     intercept = before = objective.unpack(objective.null[0])[1]
     prover, gains, point = Prover(objective), [], None
-    aim = goal.allowed(goal.null_value / 2) / 3
+    # The proof starts from the fitted probabilities, and so is looser than the dual's own gap.
+    aim = goal.allowed(goal.null_value / 2) / (2 + C * length * rows.weight / rows.n_rows)
     for epoch in range(_MAX_EPOCHS):
         gain, reached = ascent.epoch(2 * intercept - before)
         if not math.isfinite(gain):
@@ -82,7 +83,8 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
         gains.append(gain)
         back = (epoch + 1) // 2
         rate = (gain / (gains[-1 - back] + 1e-300)) ** (1 / back) if epoch else 1.0
-        if gain * rate <= aim:  # what is left is about the next epoch's gain
+        left = gain * rate / max(1 - rate, 0.1)  # the gains to come, as a geometric series
+        if left <= aim:
             point = objective.evaluate(objective.pack(*ascent.solution(intercept)))
             allowed = goal.allowed(point.value)
             found = prover.certify(point, allowed, None)
@@ -92,7 +94,7 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
                 return Result(
                     point.params, [goal.null_value, point.value], Stop.CONVERGED, found.gap
                 )
-            aim = gain * rate * min(allowed / found.attainable, 0.5)
+            aim = left * min(allowed / found.attainable, 0.5)
         elif epoch > 5 and gain * rate ** (_MAX_EPOCHS - epoch) > aim:
             break
     point = point or objective.evaluate(objective.pack(*ascent.solution(intercept)))

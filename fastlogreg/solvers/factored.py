@@ -7,7 +7,7 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.cholesky import WEAK_PIVOT, factorise
-from fastlogreg.solvers.hessian import Hessian, least_diagonal
+from fastlogreg.solvers.hessian import Hessian
 from fastlogreg.solvers.whitening import Whitening, whiten
 
 _MAX_STACKED_COLUMNS = 60  # blocks this small are quicker inverted than solved one by one
@@ -20,7 +20,7 @@ class Factored:
         columns, n_scores = hessian.plan.columns, objective.loss.n_scores
         self._objective, self._at = objective, objective.positions(columns)
         self._whitening: Whitening | None = None
-        least = least_diagonal(objective, point, columns)
+        least = hessian.least_diagonal(objective, point)
         self._factor(hessian.blocks(objective), np.diag(objective.penalty.ridge[columns]), least)
         if columns.size and min(block.least_pivot for block in self._blocks) < WEAK_PIVOT:
             by_column = least[: columns.size * n_scores].reshape(-1, n_scores).min(axis=1)

@@ -27,6 +27,7 @@ class Plan:
     coupled: bool  # False leaves out the curvature between softmax classes
     fraction: float  # of the rows, in each Gram matrix
     cost: float
+    floored: bool = True  # as in `least_curvatures`
     damping: float = 0.0  # as in `Loss.damped`
 
     def grams(self, objective: Objective, params: Array, basis: Array | None = None) -> Array:
@@ -47,6 +48,11 @@ class Hessian:
     params: Array
     loss: float
     grams: Array
+
+    def least_diagonal(self, objective: Objective, point: Point) -> Array:
+        """`least_curvatures`, for the parameters of its columns."""
+        max_abs = objective.survey.moments.max_abs if self.plan.floored else None
+        return least_curvatures(objective, point, max_abs)[objective.positions(self.plan.columns)]
 
     def blocks(self, objective: Objective, grams: Array | None = None) -> Array:
         """The loss's Hessian as `Objective.hessians` lays it out, from these or other grams."""
@@ -77,10 +83,20 @@ def plan(
     return Plan(rows, columns, coupled, fraction, fixed + fraction * rows.n_rows * per_row)
 
 
-def least_diagonal(objective: Objective, point: Point, columns: Array) -> Array:
-    """The least curvature to assume for the parameters of some columns, which bounds their step."""
-    at, typical = objective.positions(columns), objective.typical
-    scale = np.where(typical > 0, typical, objective.survey.moments.max_abs)
-    return (
-        np.abs(point.gradient[at]) * objective.per_param(scale, 1.0)[at] / _MAX_SCORE_MOVE + 1e-290
-    )
+def varying(objective: Objective, point: Point, columns: Array) -> Array:
+    """These columns, less the constant ones at zero, whose slope is only rounding error."""
+    max_abs = objective.survey.moments.max_abs
+    if max_abs.all():
+        return columns
+    return columns[(max_abs[columns] > 0) | objective.coef(point.params)[columns].any(axis=1)]
+
+
+def least_curvatures(objective: Objective, point: Point, max_abs: Array | None = None) -> Array:
+    """The least curvature to assume for each parameter, so that no step is endless.
+
+    Given the columns' greatest deviations, a rare column's step is kept to a modest move of the
+    scores. That suits only a fit's first steps, as it holds back a column that has an outlier.
+    """
+    typical = objective.typical
+    scale = np.where(typical > 0, typical, 1e-14 if max_abs is None else max_abs)
+    return np.abs(point.gradient) * objective.per_param(scale, 1.0) / _MAX_SCORE_MOVE + 1e-290

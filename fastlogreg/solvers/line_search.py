@@ -24,7 +24,7 @@ class Step(NamedTuple):
     slope: float
     predicted: float
     newton: bool = False  # whether the model has the true curvature, and so should leave no slope
-    projected: bool = False  # whether it was cut short at zeros, so that any decrease will do
+    projected: bool = False  # whether it was cut short at kinks, so that any decrease will do
 
 
 class _Trial(NamedTuple):
@@ -34,16 +34,14 @@ class _Trial(NamedTuple):
 
 
 def _trial(objective: Objective, start: Point, step: Step, length: float, point: Point) -> _Trial:
-    # Parameters that a longer step has left at a kink are not moving.
-    moving = np.where(point.params == 0, 0.0, step.direction) if length > 1 else step.direction
-    slope = objective.flat_penalty.slope(start.params, point.params, point.gradient, moving)
+    slope = objective.flat_penalty.slope(
+        start.params, point.params, point.gradient, step.direction, length > 1
+    )
     return _Trial(length, point, slope)
 
 
 def _try(objective: Objective, start: Point, step: Step, length: float) -> _Trial:
-    params = start.params + length * step.direction
-    if length > 1:
-        params = objective.flat_penalty.stop_at_kinks(start.params + step.direction, params)
+    params = objective.flat_penalty.moved(start.params, step.direction, length)
     return _trial(objective, start, step, length, objective.evaluate(params))
 
 
@@ -65,14 +63,13 @@ def _between(low: _Trial, high: _Trial, noise: float, from_above: bool) -> float
 
 
 def line_search(
-    objective: Objective, start: Point, step: Step, whole: Point | None = None
+    objective: Objective, start: Point, step: Step, end: Point | None = None
 ) -> Point | None:
     """A point that is lower or, where rounding hides the change in F, flatter; or None.
 
-    `whole` is the point at the end of the step, if that is known.
+    `end` is the point at the end of the step, if that is known.
     """
-    whole = whole or objective.evaluate(start.params + step.direction)
-    trial = _trial(objective, start, step, 1.0, whole)
+    trial = _trial(objective, start, step, 1.0, end) if end else _try(objective, start, step, 1.0)
     if trial.point.value - start.value <= _ARMIJO * step.slope:
         # On a loss's exponential tail, each Newton step gains only a factor of e.
         while trial.slope < (0.3 if step.newton else 0.8) * step.slope and trial.length < 1e12:

@@ -13,12 +13,12 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Quadratic
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers import costs
+from fastlogreg.solvers.hessian import least_curvatures
 from fastlogreg.sources import Rows
 
 _MAX_VALUES = 2_000_000  # in the directions, and in the sample from which they are found
 _MIN_RANK = 8  # fewer directions do not repay their pass
 _ROWS_PER_DIRECTION = 24  # in that sample
-_EVEN_SHARE = 0.3  # of the curvature under L1 is spread over all rows, as fitted ones may regain it
 _DIAGONAL_SHARE = 0.04  # of a column's variance, where the rest would mislead: see its two uses
 _NEARLY_FITTED = 0.3  # of the null loss: below this, few rows have any curvature
 
@@ -32,9 +32,7 @@ class LowRank:
         self._objective, loss, penalty = objective, objective.loss, objective.penalty
         mostly_zero = rows.density < costs.MOSTLY_ZERO
         weighted, totals = rows.curvature_weighted(
-            loss.damped(damping),
-            *objective.unpack(point.params),
-            0.0 if penalty.smooth else _EVEN_SHARE,
+            loss.damped(damping), *objective.unpack(point.params)
         )
         weight, sums, squares, self.max_abs = weighted.moments(objective.centre)
         self._mean = sums / weight if objective.fit_intercept else np.zeros(sums.size)
@@ -59,9 +57,7 @@ class LowRank:
         diagonal = variance[:, None] * self._shares + penalty.ridge[:, None]
         varies = (self.max_abs > 0) | objective.coef(point.params).any(axis=1)
         if self._leading is None:
-            # A column whose rows have lost all curvature must not take an endless step.
-            scale = np.where(objective.typical > 0, objective.typical, self.max_abs)
-            least = np.abs(objective.coef(point.gradient)) * (1e-6 * scale[:, None]) + 1e-290
+            least = objective.coef(least_curvatures(objective, point))
             self._inverse = varies[:, None] / np.maximum(diagonal, least)
             return
         # Each class's diagonal is taken as a multiple of the mean one.

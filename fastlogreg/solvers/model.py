@@ -4,6 +4,7 @@ In order of cost, the preconditioner is a diagonal with a few leading directions
 for each softmax class, or the whole Hessian: from a sample, from thinned rows, or exact.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,9 @@ from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers import costs, screening
 from fastlogreg.solvers.conjugate_gradients import System
 from fastlogreg.solvers.factored import Factored
-from fastlogreg.solvers.hessian import Hessian, Plan, plan
+from fastlogreg.solvers.hessian import Hessian, Plan, plan, varying
 from fastlogreg.solvers.lbfgs import QuasiNewton
+from fastlogreg.solvers.line_search import Step
 from fastlogreg.solvers.low_rank import LowRank
 from fastlogreg.solvers.orthant import OrthantWise
 from fastlogreg.solvers.pairs import Pairs
@@ -47,8 +49,12 @@ def newton_system(
     if free is None:
         free = objective.flat_penalty.active(point.params, point.gradient)
     solve = factored.among(free & covered)
-    whole = hessian.plan.coupled or not objective.loss.couples_classes
-    return System(rows, free & covered, solve, whole)
+    chosen = hessian.plan
+    whole = chosen.coupled or not objective.loss.couples_classes
+    if not (whole and chosen.rows is rows) or chosen.damping:
+        return System(rows, free & covered, solve, whole)
+    anchor = None if hessian.params is point.params else hessian.params
+    return System(rows, free & covered, solve, True, chosen.fraction == 1, anchor)
 
 
 def _columns(objective: Objective, point: Point) -> Array:
@@ -58,7 +64,7 @@ def _columns(objective: Objective, point: Point) -> Array:
         ratios = screening.kkt_ratios(objective, point.params, point.gradient)
         wanted = screening.counts(ratios)[1]
         count = min(wanted + wanted // 8 + 10, screening.set_size(objective, ratios))
-        if 2 * max(count, screening.FIRST_COLUMNS) < width:  # or it would soon outgrow them
+        if max(2 * count, 2.5 * screening.FIRST_COLUMNS) < width:  # or it would soon outgrow them
             return screening.greatest(ratios, count)
     return np.arange(width)
 
@@ -83,13 +89,17 @@ class Model:
         previous: "Model | None" = None, damping: float = 0.0,
     ) -> None:  # fmt: skip
         self.objective, self.budget, self._hessians = objective, budget, hessians
-        self.params, self.loss, self.n_steps, self.spent = point.params, point.loss, 0, 0.0
+        self.params, self.loss, self.spent = point.params, point.loss, 0.0
+        self.predictions: list[float] = []  # of the decrease, by each of its steps
+        self.n_overshoots = 0
+        self.unproved = self.misleads = False  # whether a proof has failed; and badly, or often
         self.number: int = 1 + (previous.number if previous else 0)
         self.damping = damping
         self.rows = self._choose_rows(point, previous)
         pairs = previous.release() if previous else None
         self.hessian = self._hessian(point)
         self.preconditioner: Factored | LowRank | ProximalNewton
+        self.strongest = False  # whether no other model could step any better from this point
         self.whole = self.exact = False  # whether it is the Hessian itself; and of all the rows
         if self.hessian is None:
             self.preconditioner = LowRank(objective, point, self.rows.local(), budget, damping)
@@ -100,8 +110,9 @@ class Model:
             self.cost, self.params, self.loss = chosen.cost, self.hessian.params, self.hessian.loss
             self.whole = chosen.coupled or not objective.loss.couples_classes
             self.exact = self.whole and chosen.fraction == 1 and chosen.rows is objective.source
-            whiten = bool(previous and previous.exact)
+            whiten = bool(previous and previous.exact and (previous.misleads or self.number > 5))
             self.preconditioner = factor(objective, point, self.hessian, whiten)
+            self.strongest = self.exact and not damping and (whiten or objective.penalty.smooth)
             curvature = "a Hessian" if self.whole else "a Hessian for each class"
         pairs = Pairs(objective.size, self.whole) if self.whole or pairs is None else pairs
         self.stepper: QuasiNewton | OrthantWise | ProximalNewton
@@ -156,12 +167,11 @@ class Model:
         early = first and self.rows is objective.source and objective.survey.sample is not None
         enough = _AMPLE_ROWS_PER_COLUMN if early else np.inf
         if chosen := self.plan(point, self.rows, self.budget, enough):
-            max_abs = objective.survey.moments.max_abs
-            _refuse_tiny(objective, max_abs)
-            if not max_abs.all():  # a constant column's gradient is rounding error
-                varies = (max_abs > 0) | objective.coef(point.params).any(axis=1)
-                chosen = replace(chosen, columns=chosen.columns[varies[chosen.columns]])
-            memory.hessian = replace(chosen, damping=self.damping).at(objective, point)
+            _refuse_tiny(objective, objective.survey.moments.max_abs)
+            columns = varying(objective, point, chosen.columns)
+            memory.hessian = replace(
+                chosen, columns=columns, damping=self.damping, floored=self.number < 4
+            ).at(objective, point)
         return memory.hessian
 
     def is_stale_sample(self, point: Point) -> bool:
@@ -172,7 +182,13 @@ class Model:
         sampled = self.whole and self.rows is not self.objective.source and _is_ample(self.rows)
         return sampled and self.number < 4 and abs(point.loss / self.loss - 1) > _STALE_LOSS
 
-    def price(self, point: Point, budget: float) -> float:
+    def learn(self, before: Point, step: Step, end: Point, after: Point) -> None:
+        """Take note of a step whose line search began at `end` and settled on `after`."""
+        self.stepper.learn(before, after)
+        self.predictions.append(step.predicted)
+        self.n_overshoots += 1 if end.value > before.value + step.predicted else 0
+
+    def _price(self, point: Point, budget: float) -> float:
         """What the next model would cost."""
         if self.exact or self.is_stale_sample(point):
             return self.cost
@@ -182,15 +198,42 @@ class Model:
             return min(budget, exact.total(source))
         return budget
 
-    def outside_gain(self, point: Point) -> float:
-        """About what F would gain from columns that this model cannot move."""
-        return self.stepper.outside_gain(point) if isinstance(self.stepper, ProximalNewton) else 0.0
+    def _steps_left(self, step: Step, aim: float) -> float:
+        """Until the predicted decrease is down to `aim`, at its recent rate."""
+        back = 1 + len(self.predictions) // 2
+        rate = math.log((self.predictions[-back] + 1e-300) / (step.predicted + 1e-300)) / back
+        if self.misleads or not rate > 0:
+            return math.inf
+        return math.log(step.predicted / (aim + 1e-300)) / rate
+
+    def is_worth_replacing(self, point: Point, step: Step, aim: float, budget: float) -> bool:
+        """Whether a new model would cost less than the steps that it would save."""
+        if isinstance(self.stepper, ProximalNewton):
+            inside_gain = 0.0 if self.unproved else max(step.predicted, aim)
+            if self.stepper.outside_gain(point) > inside_gain:
+                return True
+        n_steps, sketched = len(self.predictions), self.hessian is None
+        if not n_steps or not step.predicted > aim:
+            return False
+        faded = n_steps >= 10 and point.loss < 0.6 * self.loss
+        if sketched and faded and self.objective.penalty.smooth:
+            return True  # its rows have since lost much of their curvature
+        # A whole Hessian is replaced sooner, as the next is sure to finish in a few steps.
+        price, reluctance = self._price(point, budget), 1.0 if self.whole else 2.0
+        saving = (self._steps_left(step, aim) - 2.5) * self.spent / n_steps
+        if self.spent < reluctance * price / 3 or saving < reluctance * price:
+            return False
+        if sketched and not self.misleads and self.spent < 3 * self.budget:
+            return self.plan(point, self.objective.source, price) is not None  # no other is better
+        return True
 
     def system(self, point: Point, rows: Source, free: Array | None = None) -> System:
         """The Newton equation on `rows`, for the parameters that are marked `free`, or active."""
         objective, preconditioner = self.objective, self.preconditioner
         if not isinstance(preconditioner, LowRank):
             assert self.hessian is not None
+            if isinstance(preconditioner, ProximalNewton):  # its matrix has learnt from its steps
+                preconditioner = preconditioner.as_formed(point)
             return newton_system(objective, point, self.hessian, preconditioner, rows, free)
         if free is None:
             free = objective.flat_penalty.active(point.params, point.gradient)

@@ -27,18 +27,26 @@ class Pairs:
     def clear(self) -> None:
         self._order.clear()
 
+    def _made_conjugate(self, moved: Array, change: Array) -> float:
+        """Make a pair conjugate to the last, in place, as exact line searches would have left it.
+
+        Returns its curvature. It is left alone unless both seem to come from one quadratic.
+        """
+        curvature = float(moved @ change)
+        if not (self._order and curvature > 1e-290):
+            return curvature
+        row = self._order[-1]
+        (last_moved, last_change), last = self._values[:, row], float(self._products[row, row])
+        one, other = float(moved @ last_change), float(last_moved @ change)
+        left, asymmetry = curvature - one / last * other, one - other
+        if not (asymmetry / last * asymmetry < _MAX_ASYMMETRY * left and left > 1e-3 * curvature):
+            return curvature
+        daxpy(last_moved, moved, a=-one / last)
+        daxpy(last_change, change, a=-one / last)
+        return left
+
     def add(self, moved: Array, change: Array) -> None:
-        order, curvature = self._order, float(moved @ change)
-        if order and curvature > 1e-290:
-            # Made conjugate to the last, a pair is what exact line searches would have given.
-            last_moved, last_change = self._values[:, order[-1]]
-            last = float(self._products[order[-1], order[-1]])
-            one, other = float(moved @ last_change), float(last_moved @ change)
-            left, skew = curvature - one / last * other, one - other
-            if skew / last * skew < _MAX_ASYMMETRY * left and left > 1e-3 * curvature:
-                daxpy(last_moved, moved, a=-one / last)
-                daxpy(last_change, change, a=-one / last)
-                curvature = left
+        order, curvature = self._order, self._made_conjugate(moved, change)
         if curvature > 1e-290:
             row = order.pop(0) if len(order) == len(self._products) else len(order)
             order.append(row)

@@ -1,7 +1,6 @@
-"""Directions under L1: proximal Newton (Lee, Sun and Saunders, 2014).
+"""Directions under L1 or bounds: proximal Newton (Lee, Sun and Saunders, 2014).
 
-The step d minimises g'd + d'Hd / 2 + sum(l1 * |b + d|), on the Hessian's columns. Coordinate
-descent finds most of the support, and an active set finishes exactly.
+Each step minimises a quadratic model plus the penalty's nonsmooth part, on the Hessian's columns.
 """
 
 from collections.abc import Callable
@@ -10,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
-from fastlogreg.kernels.lasso import pivot, sweep
 from fastlogreg.objective import Objective, Point
-from fastlogreg.solvers import costs
 from fastlogreg.solvers.cholesky import WEAK_PIVOT, factorise, of_root, to_unit_diagonal
-from fastlogreg.solvers.hessian import Hessian, least_diagonal
+from fastlogreg.solvers.hessian import Hessian
+from fastlogreg.solvers.lasso import Lasso
 from fastlogreg.solvers.line_search import Step
 from fastlogreg.solvers.whitening import whiten
-
-_MAX_SWEEPS = 40  # of coordinate descent, and calls of the active set, after which a step stands
 
 
 def best_shift(objective: Objective, point: Point) -> Point:
@@ -37,53 +33,6 @@ def best_shift(objective: Objective, point: Point) -> Point:
     objective.coef(params)[used] -= np.median(np.hstack([coef, stationary]), axis=1)[:, None]
     shifted = objective.penalised(params, point.loss, point.loss_gradient)
     return shifted if shifted.value < point.value * (1 - 1e-14) else point
-
-
-def _lasso(
-    hessian: Array, l1: Array, start: Array, gradient: Array, aim: float
-) -> tuple[Array, Array, float]:
-    """The subproblem, for a unit diagonal: its minimum, the slope there, and the least pivot."""
-    target, slope, size = start.copy(), gradient.copy(), start.size
-    sweep(hessian, l1, target, slope, _MAX_SWEEPS, 1e-6 * aim)
-    factor, spare = np.empty((size, size)), np.empty(size)
-    n_pivots = min(10 + int(10 * costs.MILLISECOND / size**2), 10 * size)  # so that Ctrl-C is seen
-    for _ in range(_MAX_SWEEPS):
-        signs = np.where(l1 == 0, 1.0, np.sign(target))
-        order, used = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
-        if used:
-            support = order[:used]
-            factor[:used, :used] = factorise(hessian[support][:, support]).lower.T
-        if least := pivot(hessian, l1, target, slope, order, used, factor, signs, spare, n_pivots):
-            break
-    return target, slope, least
-
-
-def _lasso_by_qr(
-    root: Array, l1: Array, start: Array, gradient: Array, target: Array
-) -> tuple[Array, Array]:
-    """The active set again from `target`, on a root of a Hessian that is too nearly singular."""
-    target, signs = target.copy(), np.where(l1 == 0, 1.0, np.sign(target))
-
-    def slope() -> Array:
-        return gradient + (root @ (target - start)) @ root
-
-    for _ in range(_MAX_SWEEPS):
-        support = np.flatnonzero(signs)
-        move = -of_root(root[:, support]).solve((slope() + l1 * signs)[support])
-        shrinks = (l1[support] > 0) & (move * signs[support] < 0)
-        lengths = np.where(shrinks, -target[support] / move, np.inf)
-        target[support] += lengths.min(initial=1.0) * move
-        if lengths.min(initial=1.0) < 1:
-            blocking = support[lengths.argmin()]
-            target[blocking] = signs[blocking] = 0.0
-            if lengths.min() == 0:  # it was let in by rounding
-                break
-            continue
-        excess = np.where(signs == 0, np.abs(slope()) - l1, 0.0)
-        if excess.max() <= 0:
-            break
-        signs[excess.argmax()] = -np.sign(slope()[excess.argmax()])
-    return target, slope()
 
 
 class _Block(NamedTuple):
@@ -105,7 +54,7 @@ class ProximalNewton:
         self._outside[columns] = False
         matrices, ridge = hessian.blocks(objective), objective.flat_penalty.ridge
         positions = objective.positions(columns).reshape(-1, len(matrices)).T
-        least = least_diagonal(objective, point, columns).reshape(-1, len(matrices))
+        least = hessian.least_diagonal(objective, point).reshape(-1, len(matrices))
         self._blocks = []
         for matrix, at, floor in zip(matrices, positions, least.T, strict=True):
             matrix = np.ascontiguousarray(matrix)
@@ -114,6 +63,12 @@ class ProximalNewton:
         self._least = least.reshape(-1)[: columns.size * objective.loss.n_scores]
         self._roots: list[Array] = []
         self._may_whiten = may_whiten and columns.size > 0
+
+    def as_formed(self, point: Point) -> "ProximalNewton":
+        """The same, without what it has learnt."""
+        other = ProximalNewton(self._objective, point, self._hessian, self._may_whiten)
+        other._roots = self._roots
+        return other
 
     def _whiten(self) -> None:
         """Find roots of the blocks, in which weak directions keep their digits."""
@@ -133,7 +88,7 @@ class ProximalNewton:
 
     def step(self, point: Point, aim: float) -> Step:
         direction, slope, predicted = np.zeros(point.params.size), 0.0, 0.0
-        slopes, loss = point.gradient, self._objective.loss
+        slopes, loss, penalty = point.gradient, self._objective.loss, self._objective.flat_penalty
         if loss.couples_classes:  # the loss's slopes sum to 0 over classes, but for rounding
             drift = point.loss_gradient.reshape(-1, loss.n_scores).mean(axis=1)
             slopes = slopes - np.repeat(drift, loss.n_scores)
@@ -141,18 +96,26 @@ class ProximalNewton:
             if not at.size:
                 continue
             scale *= to_unit_diagonal(matrix, 1e-290)
-            start, gradient = point.params[at] / scale, slopes[at] * scale
-            l1 = self._objective.flat_penalty.l1[at] * scale
-            target, model, least = _lasso(matrix, l1, start, gradient, aim)
+            params, bounds = point.params[at], penalty.bounds(at)
+            lasso = Lasso(
+                params / scale,
+                slopes[at] * scale,
+                penalty.l1[at] * scale,
+                bounds / scale if bounds.size else bounds,
+            )
+            target, model, least = lasso.solve(matrix, aim)
             if least < WEAK_PIVOT and self._may_whiten:
                 self._whiten()
             if least < WEAK_PIVOT and self._roots:
-                target, model = _lasso_by_qr(self._roots[k] * scale, l1, start, gradient, target)
-            move = target - start
-            direction[at] = np.where(target == 0, -point.params[at], move * scale)
-            growth = np.where(start * target > 0, np.sign(start) * move, abs(target) - abs(start))
-            slope += float(gradient @ move + l1 @ growth)
-            predicted -= float((gradient + model) @ move / 2 + l1 @ growth)
+                target, model = lasso.refine(self._roots[k] * scale, target)
+            move, growth = target - lasso.start, lasso.growth(target)
+            # A parameter that ends at a kink must do so exactly, in its own units too.
+            moves = np.where(target == 0, -params, move * scale)
+            for bound, scaled in zip(bounds, lasso.bounds, strict=True) if bounds.size else ():
+                moves = np.where(target == scaled, bound - params, moves)
+            direction[at] = moves
+            slope += float(lasso.gradient @ move) + growth
+            predicted -= float((lasso.gradient + model) @ move) / 2 + growth
         return Step(direction, slope, abs(predicted), newton=True)
 
     def among(self, free: Array) -> Callable[[Array], Array]:
@@ -181,7 +144,8 @@ class ProximalNewton:
         objective = self._objective
         if not self._outside.any():
             return 0.0
-        excess = objective.by_column(np.abs(point.gradient)) - objective.penalty.l1
+        violations = objective.flat_penalty.subgradient(point.params, point.gradient)
+        excess = objective.by_column(np.abs(violations))
         moments = objective.survey.moments
         violating = self._outside & (excess > 0) & (moments.max_abs > 0)
         curvature = moments.squares[violating] / moments.weight * point.loss / 3

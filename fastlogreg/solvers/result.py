@@ -22,11 +22,11 @@ class Stop(Enum):
     UNBOUNDED = auto()  # the coefficients keep growing, as they do under separation
     ROUNDING = auto()  # Newton's method on the exact Hessian gains nothing in float64
     MEMORY = auto()  # cheaper methods gain nothing, and the exact Hessian does not fit
+    OUTGROWN = auto()  # its working set needs more columns
     SLOW = auto()  # it was still gaining, but too slowly to finish
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """The accuracy promise, and the means that may be used to keep it."""
 
     tol: float
@@ -36,6 +36,7 @@ class Goal:
     watch: Watch | None = None
     polish: bool = True  # whether a small problem is solved to rounding error
     exists: bool = False  # whether separation has been ruled out
+    outgrown: Callable[[Array], bool] | None = None  # if this holds, a dear proof would be wasted
     method: str | None = None  # the one route to try before Newton's method, whatever it costs
     hessians: bool = True  # False leaves only the methods that step with no Hessian matrix
 
@@ -46,7 +47,7 @@ class Goal:
 
     def after(self, n_iter: int) -> "Goal":
         """What is left once some iterations have been taken."""
-        return replace(self, max_iter=self.max_iter - n_iter) if n_iter else self
+        return self._replace(max_iter=self.max_iter - n_iter) if n_iter else self
 
 
 class DualPoint(NamedTuple):
@@ -55,6 +56,7 @@ class DualPoint(NamedTuple):
     step: Array  # the Newton step that moved them from the fitted ones
     slopes: Array  # of the loss, with q in place of the fitted probabilities
     change: float  # the greatest relative change of a probability; from 1, there is no bound
+    anchor: Array | None = None  # where the step's Hessian was taken, if not at the fit
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Result:
     exists: bool = False  # whether it proved that there is an optimum, and so no separation
     dual: DualPoint | None = None  # behind the bound, unless the fitted probabilities served
     separated: Array | None = None  # columns that separate the classes, once they are found
+    route: str = ""  # the name of the method that finished it
     notes: dict[str, object] = field(default_factory=dict)  # further fitted attributes
 
     @property

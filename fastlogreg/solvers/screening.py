@@ -15,7 +15,8 @@ _MARGIN = 1.25  # times the columns in use or in violation, as some more will so
 def kkt_ratios(objective: Objective, params: Array, gradient: Array) -> Array:
     """Each column's KKT ratio, as `kernels.screening` defines it."""
     l1 = objective.penalty.l1
-    ratios = objective.by_column(np.abs(gradient)) / (l1 + 1e-150)
+    slopes = objective.flat_penalty.unblocked(params, gradient)
+    ratios = objective.by_column(np.abs(slopes)) / (l1 + 1e-150)
     np.putmask(ratios, (l1 == 0) | objective.by_column(params != 0), np.inf)
     return ratios
 

@@ -4,8 +4,6 @@ A linear term makes the sample's loss and gradient agree with those of all the r
 in SVRG (Johnson and Zhang, 2013). What the sample gets wrong is then only curvature.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastlogreg.kernels.jit import Array
@@ -50,7 +48,7 @@ def solve_on_sample(objective: Objective, columns: Array, point: Point, goal: Go
     own = small.evaluate(start.params.copy())
     slopes = start.loss_gradient - own.loss_gradient
     small.linear_term = slopes, start.loss - own.loss - float(slopes @ start.params)
-    part = replace(goal, max_iter=_MAX_STEPS, inexact=goal.inexact / 5, watch=None)
+    part = goal._replace(max_iter=_MAX_STEPS, inexact=goal.inexact / 5, watch=None)
     result = newton.solve(small, start, part)
     if not result.n_iter:
         return point

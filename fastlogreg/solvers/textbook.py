@@ -133,7 +133,8 @@ def sgd_epoch(
     """One pass in shuffled mini-batches, on F per row for data whose weight in all is `total`."""
     source = objective.source.local()
     n_batches = min(max(source.n_rows // _BATCH_ROWS, 1), _BATCHES)
-    penalty = objective.penalty.mapped(lambda each: each * (source.weight / total / n_batches))
+    ridge = objective.penalty.ridge * (source.weight / total / n_batches)
+    penalty = objective.penalty.with_strengths(ridge, objective.penalty.l1)
     origin, step = (objective.centre, objective.typical), rate * n_batches / source.weight
     for rows in np.array_split(random.permutation(source.n_rows), n_batches):
         batch = Objective(
@@ -212,7 +213,7 @@ def run_method(
     """Minimise by one of METHODS."""
     if not objective.penalty.smooth or objective.source.rows() is None:
         raise ValueError(
-            f"`solver='{name}'` takes an L2 penalty or none, on data in memory. "
+            f"`solver='{name}'` takes an L2 penalty or none, with no bounds, on data in memory. "
             "Use `solver='auto'`."
         )
     inexact = _SGD_GAP * min(tol / DEFAULT_TOL, 100) if name == "sgd" else 0.0

@@ -74,13 +74,16 @@ def whiten(objective: Objective, hessian: Hessian, least: Array) -> Whitening | 
     typical, far = objective.typical[columns], weight * objective.centre[columns] ** 2
     usual = np.minimum(variance, np.where(typical > 0, 100 * weight * typical**2, np.inf))
     rounding = COLLINEAR * usual + VALUE_ROUNDING * (far + variance)
-    second = grams.mean(axis=0)[:-1, :-1] + (transform.T * (ridge + rounding)) @ transform
-    basis = np.eye(len(gram))
-    basis[:-1, :-1] = factorise(second).inverse_root()
-    transform, grams = transform @ basis[:-1, :-1], basis.T @ grams @ basis
-    collinear = np.diag(grams.mean(axis=0))[:-1] < rounding @ transform**2 + LEAST_PIVOT
+    whitened, penalty = grams.mean(axis=0)[:-1, :-1], (transform.T * ridge) @ transform
+    second = whitened + penalty + (transform.T * rounding) @ transform
+    if not np.isfinite(second).all():
+        return None
+    # Column j of this is what the earlier columns cannot reproduce of column j, at unit length.
+    rests = factorise(second).inverse_root()
+    sizes = np.einsum("ij,ij->j", rests, whitened @ rests)
+    collinear = sizes < rounding @ (transform @ rests) ** 2 + LEAST_PIVOT
     # With more columns than rows, the ridge decides such directions and must not be masked.
     decided = columns.size >= objective.source.n_rows and objective.penalty.ridge[columns].all()
     damping = rounding if decided else WEAK_PIVOT * variance + 10 * COLLINEAR * far
-    penalty = (transform.T * ridge) @ transform + np.diag(collinear * (damping @ transform**2))
+    penalty += np.diag(collinear * (damping @ transform**2))
     return Whitening(transform, mean, grams, penalty)

@@ -67,10 +67,10 @@ class Product(NamedTuple):
 
 
 class Multiplication(NamedTuple):
-    """What to multiply. `coefs` and `intercepts` hold the point, and then the direction."""
+    """What to multiply. `coefs` and `intercepts` hold the point, the direction and any anchor."""
 
     loss: Loss
-    coefs: tuple[Array, Array]
+    coefs: tuple[Array, ...]
     intercepts: Array
     floor: float  # a probability below this is taken to have no curvature
     with_gradient: bool  # whether to add the gradient to the product
@@ -256,13 +256,8 @@ class Rows(Source):
         """`evaluate` for each binary (coef, intercept), in one pass."""
 
     @abstractmethod
-    def curvature_weighted(
-        self, loss: Loss, coef: Array, intercept: Array, even: float = 0.0
-    ) -> tuple[Self, Array]:
-        """The rows weighted by their curvature over all intercepts, and each intercept's total.
-
-        The share `even` of the curvature is spread over the rows by their weights.
-        """
+    def curvature_weighted(self, loss: Loss, coef: Array, intercept: Array) -> tuple[Self, Array]:
+        """The rows weighted by their curvature over all intercepts, and each intercept's total."""
 
     @abstractmethod
     def dual_ascent(self, loss: Loss, C: float, bias: float, centred: bool) -> "DualAscent":

@@ -8,12 +8,13 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from fastlogreg.kernels.jit import Array
+from fastlogreg.kernels.products import READS_FLOAT16
 from fastlogreg.labels import in_pandas
 from fastlogreg.sources.dense import ColumnMajor, RowMajor
 from fastlogreg.sources.matrix import Matrix
 from fastlogreg.sources.sparse import Compressed
 
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.float16))
 _TALL_FRAME = 5_000  # from this many rows, fetching a frame's columns beats copying them
 _NAT = float(np.iinfo(np.int64).min)  # what NumPy makes of NaT, the missing date or duration
 
@@ -63,6 +64,8 @@ def _without_nat(floats: Array, given: Any) -> Array:
 
 
 def _from_array(X: Array) -> Matrix:
+    if X.dtype == np.float16 and not READS_FLOAT16:
+        X = X.astype(np.float32)
     if X.flags.c_contiguous and X.flags.aligned:
         return RowMajor(X)
     if X.flags.aligned and X.strides[0] == X.itemsize:
@@ -76,7 +79,8 @@ def _from_frame(frame: Any) -> Matrix:
     dtypes = set(frame.dtypes.to_numpy())
     if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
         return _from_other_frame(frame)
-    dtype = _FLOATS[dtypes == {_FLOATS[1]}]
+    dtype = next(iter(dtypes)) if len(dtypes) == 1 and dtypes <= set(_FLOATS) else _FLOATS[0]
+    dtype = dtype if READS_FLOAT16 else np.promote_types(dtype, np.float32)
     if len(frame) >= _TALL_FRAME:
         # A frame may keep each column apart, and `to_numpy` would then copy them all.
         columns = [column.to_numpy() for _, column in frame.items()]

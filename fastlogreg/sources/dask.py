@@ -178,9 +178,7 @@ def _resample(part: MemorySource, n_rows: int, leverage: Leverage) -> list[Sampl
     return [] if sample is None else [sample]
 
 
-def _curvature_moments(
-    part: MemorySource, at: tuple[Loss, Array, Array, float], centre: Array
-) -> Moments:
+def _curvature_moments(part: MemorySource, at: tuple[Loss, Array, Array], centre: Array) -> Moments:
     return part.curvature_weighted(*at)[0].moments(centre)
 
 
@@ -191,13 +189,11 @@ class _StandIn(MemorySource):
     """
 
     whole: Source
-    _weighted_at: tuple[Loss, Array, Array, float] | None = None
+    _weighted_at: tuple[Loss, Array, Array] | None = None
 
-    def curvature_weighted(
-        self, loss: Loss, coef: Array, intercept: Array, even: float = 0.0
-    ) -> tuple[Self, Array]:
-        rows, totals = super().curvature_weighted(loss, coef, intercept, even)
-        rows._weighted_at = loss, coef, intercept, even
+    def curvature_weighted(self, loss: Loss, coef: Array, intercept: Array) -> tuple[Self, Array]:
+        rows, totals = super().curvature_weighted(loss, coef, intercept)
+        rows._weighted_at = loss, coef, intercept
         return rows, totals
 
     def moments(self, centre: Array) -> Moments:

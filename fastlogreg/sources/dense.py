@@ -13,9 +13,14 @@ _LONG_TILE_BYTES = 104_000  # or in the second, which serves if each is read onl
 _SEARCH_VALUES = 1 << 20  # values examined at a time in the search for a NaN
 
 
+def _for_kernels(values: Array) -> Array:
+    """Numba has no float16, so the kernels read its bits."""
+    return values.view(np.uint16) if values.dtype == np.float16 else values
+
+
 class _Dense(Matrix):
     def take(self, rows: Array, threads: int) -> Matrix:
-        return RowMajor(self.dense(rows, None, threads, self.dtype))
+        return RowMajor(self.dense(rows, None, threads, self.copy_dtype))
 
     def first_nonfinite(self) -> tuple[int, int, float] | None:
         step = max(1, _SEARCH_VALUES // max(self.shape[1], 1))
@@ -31,7 +36,7 @@ class RowMajor(_Dense):
 
     def __init__(self, values: Array) -> None:
         self.shape, self.dtype, self.n_entries = values.shape, values.dtype, values.size
-        self.view = storage.RowMajor(frozen(values))
+        self.view = storage.RowMajor(frozen(_for_kernels(values)))
 
     def tile_rows(self, n_scores: int, twice: bool = True) -> int:
         room = _TILE_BYTES if twice else _LONG_TILE_BYTES
@@ -41,7 +46,7 @@ class RowMajor(_Dense):
     def columns(self, index: Array, threads: int, regardless: int) -> Matrix | None:
         if not self.may_copy(self.shape[0] * index.size, regardless):
             return None
-        return RowMajor(self.dense(np.arange(self.shape[0]), index, threads, self.dtype))
+        return RowMajor(self.dense(np.arange(self.shape[0]), index, threads, self.copy_dtype))
 
 
 class ColumnMajor(_Dense):
@@ -56,7 +61,7 @@ class ColumnMajor(_Dense):
         self._index = np.arange(len(owners)) if index is None else index
         self.shape, self.dtype = (len(owners[0]), self._index.size), owners[0].dtype
         self.n_entries = self.shape[0] * self.shape[1]
-        like = np.empty(0, self.dtype)
+        like = _for_kernels(np.empty(0, self.dtype))
         self.view = storage.ColumnMajor(addresses[self._index], self.shape[0], like)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

@@ -1,6 +1,7 @@
 """Running the dual's coordinate ascent on rows in memory."""
 
 import math
+import random
 
 import numpy as np
 
@@ -43,13 +44,13 @@ class RowAscent(DualAscent):
         self._coefs = aligned((n_blocks, width, n_scores))
         self._states = np.zeros((n_blocks, dual.NOTES + 1, n_scores + 16))
         self._run = min(1 + _RUN_VALUES * n_rows // matrix.n_entries, _LONGEST_RUN)
-        self._random = np.random.default_rng(0)
+        self._random = random.Random(0)
 
     def epoch(self, intercept: Array) -> tuple[float, Array]:
         loss, states, coefs, run = self._loss, self._states, self._coefs, self._run
         self._tally.passes += 1
         n_runs = -(-self._matrix.shape[0] // run)
-        origin, stride = (int(share * n_runs) for share in self._random.uniform(0.1, 0.9, 2))
+        origin, stride = (self._random.randint(n_runs // 10, n_runs * 9 // 10) for _ in range(2))
         while math.gcd(stride, n_runs) != 1:
             stride += 1
         intercepts = states[:, dual.INTERCEPT, : loss.n_scores]
@@ -63,9 +64,9 @@ class RowAscent(DualAscent):
             )  # fmt: skip
         for copy in coefs[1:]:
             coefs[0] += copy
-        coefs[0] /= len(states)
-        coefs[1:] = coefs[0]
-        return float(states[:, dual.NOTES, 0].sum()), intercepts.mean(axis=0)
+        if len(coefs) > 1:
+            coefs[:] = coefs[0] / len(coefs)
+        return sum(states[:, dual.NOTES, 0].tolist()), intercepts.sum(axis=0) / len(states)
 
     def solution(self, intercept: Array) -> tuple[Array, Array]:
         return self._coefs[0], intercept - self._mean @ self._coefs[0]

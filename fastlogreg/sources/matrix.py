@@ -18,7 +18,7 @@ COPY_BYTES, _COPY_SHARE = 28 << 20, 12  # a copy of a part of X may take this, p
 
 
 class Matrix(ABC):
-    """A float32 or float64 matrix that the kernels read in place."""
+    """A matrix of floats that the kernels read in place."""
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -47,6 +47,11 @@ class Matrix(ABC):
     def every_column(self) -> Array:
         return np.arange(self.shape[1])
 
+    @property
+    def copy_dtype(self) -> np.dtype[Any]:
+        """The type of a copy of a part of X. Kernels can read float16, but not write it."""
+        return np.promote_types(self.dtype, np.float32)
+
     def used_columns(self, rows: Array) -> Array:
         """The columns in which these rows may be other than zero."""
         return self.every_column
@@ -60,7 +65,7 @@ class Matrix(ABC):
         return laid_out if self.sparse else laid_out.T
 
     def may_copy(self, n_entries: float, regardless: int = COPY_BYTES) -> bool:
-        size = self.dtype.itemsize + 4 * self.sparse
+        size = self.copy_dtype.itemsize + 4 * self.sparse
         return n_entries * size <= regardless + self.n_entries * size // _COPY_SHARE
 
     def work(self, n_scores: int = 1) -> int:

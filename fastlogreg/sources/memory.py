@@ -145,8 +145,6 @@ class MemorySource(Rows):
         ]
 
     def hessian_product(self, job: Multiplication, centre: Array | None = None) -> Product:
-        if self.response.labels.ndim == 2:
-            return self._product_without_labels(job, centre)
         self.tally.passes += 1
         if centre is not None:
             parts = self._centred_parts(centre)
@@ -155,28 +153,20 @@ class MemorySource(Rows):
         coefs = np.array([matrix.for_kernel(coef) for coef in job.coefs])
         work, first_coef = 2 * matrix.work(n_scores), n_measures + job.loss.n_intercepts
         n_blocks = matrix.n_summing_blocks(self.threads, work, coefs[0].size)
-        scratch = matrix.scratch(n_blocks, n_scores, spare=n_scores + hessian_product.WORK_ROWS)
+        spare = (len(coefs) - 1) * n_scores + hessian_product.WORK_ROWS
+        scratch = matrix.scratch(n_blocks, n_scores, spare=spare)
         sums = np.zeros((n_blocks, first_coef + coefs[0].size + 2 * passes.GUARD))
         measures = sums[:, passes.GUARD :][:, :n_measures]
         for start, stop in matrix.slabs(work):
             hessian_product.multiply(
-                n_blocks, matrix.view, job.loss.form, *self.response[:-1], start, stop, coefs,
-                job.intercepts, job.floor, job.with_gradient, scratch, sums,
+                n_blocks, matrix.view, job.loss.form, job.loss.tile, *self.response[:-1], start,
+                stop, coefs, job.intercepts, job.floor, job.with_gradient, scratch, sums,
             )  # fmt: skip
         chi_squared, change = measures.T.tolist()
         total = _summed(sums)
         by_coef = matrix.from_kernel(total[first_coef:].reshape(coefs.shape[1:]))
         by_intercept = total[n_measures:first_coef]
         return Product(by_coef, by_intercept, sum(chi_squared), max(change))
-
-    def _product_without_labels(self, job: Multiplication, centre: Array | None) -> Product:
-        """The kernel takes only hard labels, on which nothing but the gradient depends here."""
-        rows = self.with_response(self.response.unlabelled())
-        product = rows.hessian_product(job._replace(with_gradient=False), centre)
-        if not job.with_gradient:
-            return product
-        _, coef, intercept = self.evaluate(job.loss, job.coefs[0], job.intercepts[0], centre)
-        return product.merge(Product(coef, intercept, 0.0, 0.0))
 
     def predict(
         self, link: int, coef: Array, intercept: Array, rows: tuple[int, int] | None = None
@@ -204,9 +194,7 @@ class MemorySource(Rows):
             weights *= self.response.weights[start:stop]
         return weights
 
-    def curvature_weighted(
-        self, loss: Loss, coef: Array, intercept: Array, even: float = 0.0
-    ) -> tuple[Self, Array]:
+    def curvature_weighted(self, loss: Loss, coef: Array, intercept: Array) -> tuple[Self, Array]:
         self.tally.passes += self.has_offset or bool(coef.any())
         by_row, totals = np.empty(self.n_rows), np.zeros(intercept.size)
         longest = _ROW_WEIGHTS // intercept.size + 1
@@ -214,9 +202,6 @@ class MemorySource(Rows):
             weights = self.curvatures(loss, coef, intercept, False, start, stop)
             by_row[start:stop] = weights.sum(axis=0)
             totals += weights.sum(axis=1)
-        if even:
-            given = self.response.weights_of()
-            by_row += even * (given * (by_row.sum() / (given.sum() + 1e-300)) - by_row)
         by_row += 1e-200 * (
             self.response.weights > 0 if self.response.weights.size else 1
         )  # no row drops out
@@ -353,7 +338,9 @@ class MemorySource(Rows):
         if columns is None:
             matrix = self.matrix.take(rows, self.threads)
         else:
-            matrix = RowMajor(self.matrix.dense(rows, columns, self.threads, self.matrix.dtype))
+            matrix = RowMajor(
+                self.matrix.dense(rows, columns, self.threads, self.matrix.copy_dtype)
+            )
         part = MemorySource(matrix, self.response.take(rows, weights), self.threads)
         part._numbers = self._numbers if columns is None else columns
         return part

@@ -1,6 +1,7 @@
 """What a fit learns about its columns, and the sample of rows from which it starts."""
 
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -11,6 +12,9 @@ _SAMPLE_SHARE = 16  # one row in this many: the whole sample fit then costs unde
 _ROWS_A_PARAMETER = 12  # with under half as many, a start is no better than the intercepts alone
 _SAMPLE_VALUES = 3_000_000  # to reach that, it may grow to this size, or a quarter of the rows
 _WORTH_SAMPLING = 400_000  # values times classes: with fewer, Python takes longer than a pass
+_AMPLE_ROWS = 100  # a parameter: from here on, each step is as `_even_rows` has it
+_LARGE = 8_000_000  # values: with fewer, a further step costs more in Python than a sample does
+_SAFETY = 2.5  # times that model's gap, which is then seldom too low
 _QUICK = 1_000_000  # sparse values are quicker read than sampled, and are seldom even
 _LOW_COHERENCE = 0.03  # no row of such a sample holds more than this of a column's sum of squares
 
@@ -32,6 +36,21 @@ class Survey:
             int(min(wanted, room)) if work >= _WORTH_SAMPLING and wanted <= 2.5 * room else 0
         )
 
+        self._n_params = n_params
+
+    def _even_rows(self) -> int:
+        """How many rows to sample if coherence is low: the fewest that need no further pass.
+
+        The optimum of m of n rows is about p n / (2 m) above the minimum, for p parameters. Each
+        step on its Hessian leaves a share p / m of that, and its proof is n / m times too loose.
+        """
+        n_rows, n_params = self._source.n_rows, self._n_params
+        if self.sample_rows < _AMPLE_ROWS * n_params or self._source.n_entries < _LARGE:
+            return self.sample_rows
+        excess = _SAFETY * n_params * float(n_rows) ** 2 / min(0.005, 5e-7 * n_rows)
+        sizes = ((excess * float(n_params) ** steps) ** (1 / (steps + 2)) for steps in count(1))
+        return max(int(next(m for m in sizes if m <= self.sample_rows)), _AMPLE_ROWS * n_params)
+
     @staticmethod
     def _has_low_coherence(moments: Moments, n_rows: int) -> bool:
         limit = _LOW_COHERENCE * n_rows / moments.weight * moments.squares
@@ -41,7 +60,7 @@ class Survey:
     def _findings(self) -> tuple[Moments, bool, Rows | None]:
         quick = self._source.sparse and self._source.n_entries < _QUICK
         if self.sample_rows and not quick:
-            sample = self._source.sample(self.sample_rows)
+            sample = self._source.sample(self._even_rows())
             try:
                 moments = sample.moments(self._centre)
             except ValueError:  # a NaN: find its place among all the rows

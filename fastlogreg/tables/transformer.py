@@ -246,4 +246,4 @@ def _checked_array(X: Any) -> np.ndarray:
             map(pd.api.types.is_list_like, column)
         ):
             raise TypeError("Each cell of the argument must be a string, a date or a number.")
-    return np.where(X.mask, np.array(None), array) if np.ma.is_masked(X) else array
+    return np.where(np.ma.getmaskarray(X), np.array(None), array) if np.ma.is_masked(X) else array
