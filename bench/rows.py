@@ -84,6 +84,7 @@ ROWS = [
     _preset("proportions", "Proportions", GLUM, CHOLESKY, headline=False),
     _preset("soft-labels", "Soft labels", LBFGS, NEWTON_CG, headline=False),
     _preset("multi-label", "Several labels", INTELEX, CHOLESKY, headline=False),
+    _preset("bounds", "Tall, with bounds", "glum irls-cd", headline=False),
     _preset("predict-one", "predict_proba on one row", headline=False),
     _preset("predict-many", "predict_proba", headline=False),
     _preset("train-ovr-wine", "train_ovr, Wine", headline=False),

@@ -239,6 +239,24 @@ def test_a_peer_gets_the_same_objective_on_other_targets(name, contest):
     np.testing.assert_allclose(outcome.values, problem.objective(solution_of(model)), rtol=1e-6)
 
 
+def test_an_answer_that_breaks_a_bound_never_counts():
+    problem = CASES["bounds"].varied({"rows": 300, "features": 6}, {}).problem()
+    model = solve(problem)
+    assert model.coef_.min() == 0 < model.coef_.max()
+    assert np.isfinite(problem.objective(solution_of(model))).all()
+    assert problem.objective(solution_of(exact(problem))) == np.inf
+    assert [name for name, peer in peers.PEERS.items() if peer.accepts(problem)] == ["glum irls-cd"]
+
+
+@needs_fork
+def test_glum_gets_the_same_bounds(contest):
+    pytest.importorskip("glum")
+    problem = CASES["bounds"].varied({"rows": 300, "features": 6}, {}).problem()
+    model = solve(problem)
+    outcome = contest("glum irls-cd", problem, model, 60)
+    np.testing.assert_allclose(outcome.values, problem.objective(solution_of(model)), rtol=1e-6)
+
+
 def test_ratios_count_only_accurate_peers():
     outcomes = [
         Outcome("fastlogreg", "fastlogreg", 1.0, gap=0),

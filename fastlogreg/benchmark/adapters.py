@@ -63,6 +63,7 @@ def glum(problem: Problem, X: Any, run: Settings, solver: str) -> Solution:
         l1_ratio=problem.l1_ratio,
         P1=factor,
         P2=factor,
+        lower_bounds=problem.lower_bounds,
         solver=solver,
         gradient_tol=run.tol,
         max_iter=MAX_ITER,

@@ -114,6 +114,7 @@ CASES = {
     "multi-label": Case(
         "several labels a row", SeveralLabels(50_000, 384, 50), {"multi_class": "ovr"}
     ),
+    "bounds": Case("tall, with no coefficient below zero", TALL, {"lower_bounds": 0.0}),
     "wine": Case("the Wine data, in raw units", WINE),
     "cv-l2": Case("cross-validation, L2: 10 values of C, 5 folds", MEDIUM, {"task": "cv"}),
     "cv-l1": Case("the same with L1", MEDIUM, {"task": "cv", "l1_ratio": 1.0}),

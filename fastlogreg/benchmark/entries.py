@@ -52,6 +52,7 @@ def solve(problem: Problem, **params: Any) -> Any:
     if problem.task == "ordinal":
         return fastlogreg.OrdinalLogisticRegression(C=problem.C, **params).fit(X, y)
     params["multi_class"] = "ovr" if problem.multi_class == "ovr" else "auto"
+    params["lower_bounds"] = problem.lower_bounds
     if problem.task == "path":
         return fastlogreg.logistic_path(X, y, Cs=problem.grid, l1_ratio=problem.l1_ratio, **params)
     if problem.task == "cv":

@@ -114,13 +114,17 @@ def _narrow(problem: Problem) -> bool:
     return _parameters(problem) <= MAX_HESSIAN
 
 
+def _smooth(problem: Problem) -> bool:
+    return problem.penalty == "l2" and problem.lower_bounds is None
+
+
 def _penalised(problem: Problem) -> bool:
     return bool(np.isfinite(problem.C))
 
 
 ANY_LOSS = ("binary", "ovr", "multinomial")
 ANY_PENALTY = ("l2", "l1", "elasticnet")
-ANY_EXTRA = ("sample_weight", "offset", "penalty_factor")
+GLUM_EXTRAS = ("sample_weight", "offset", "penalty_factor")
 SKLEARN = "scikit-learn"
 
 
@@ -138,7 +142,7 @@ def _intelex_peer(solver: str) -> Peer:  # On anything but dense L2 it calls sci
 
 def _glum_peer(solver: str, **traits: Any) -> Peer:
     fit = partial(adapters.glum, solver=solver)
-    traits |= {"layout": by_columns, "extras": ANY_EXTRA, "fractions": True}
+    traits = {"layout": by_columns, "extras": GLUM_EXTRAS, "fractions": True} | traits
     return Peer("glum", solver, "glum", fit, **traits)
 
 
@@ -201,7 +205,12 @@ PEERS = {
         _intelex_peer("newton-cg"),
         _intelex_peer("lbfgs"),
         _glum_peer("irls-ls", suits=_narrow),
-        _glum_peer("irls-cd", suits=_narrow, penalties=("l1", "elasticnet")),
+        _glum_peer(
+            "irls-cd",
+            suits=lambda problem: _narrow(problem) and not _smooth(problem),
+            penalties=ANY_PENALTY,
+            extras=(*GLUM_EXTRAS, "lower_bounds"),
+        ),
         _glum_peer("lbfgs"),
         *map(_snapml_peer, ["dual", "dual-serial", "primal", "primal-serial"]),
         _liblinear_peer("primal", penalties=("l2", "l1")),

@@ -52,6 +52,7 @@ class Problem:
     sample_weight: Floats | None = None
     offset: Floats | None = None
     penalty_factor: Floats | None = None
+    lower_bounds: float | None = None  # The least value of every coefficient.
     grid: Floats = field(default_factory=GRID.copy)  # The rising values of C of a "cv" or a "path".
 
     @property
@@ -88,7 +89,7 @@ class Problem:
     @property
     def extras(self) -> set[str]:
         """The optional parts of the objective that are in use."""
-        names = ["sample_weight", "offset", "penalty_factor"]
+        names = ["sample_weight", "offset", "penalty_factor", "lower_bounds"]
         used = {name for name in names if getattr(self, name) is not None}
         return used | {"sample_weight"} if self.has_fractions else used
 
@@ -102,10 +103,12 @@ class Problem:
         return np.geomspace(first, first * (1e2 if rows < features else 1e4), PATH_LENGTH)
 
     def objective(self, solution: Solution) -> Floats:
-        """F at each value of C, from the NumPy reference alone."""
+        """F at each value of C, from the NumPy reference alone. It is infinite out of bounds."""
         coefs, intercepts = self._stacked(solution)
         factor = 1.0 if self.penalty_factor is None else self.penalty_factor
         losses = np.array([self._loss(*fit) for fit in zip(coefs, intercepts, strict=True)])
+        if self.lower_bounds is not None:
+            losses[(coefs < self.lower_bounds).any(axis=(1, 2))] = np.inf
         return losses + self._penalties(coefs, factor)
 
     def intercept_penalty(self, solution: Solution, scaling: float) -> Floats:
