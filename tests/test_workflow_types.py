@@ -254,11 +254,16 @@ def test_a_percentage_is_not_guessed_from_a_bare_number():
         ("x,n\nTotal,3\n,\n\nPartial,5\n,\n\n", [0.75, None, None, 0.25]),
         ("x,n\n,\nPartial,3\nPartial,18\nTotal,2\n", [None, 0.25, 0.25, 0.75]),
         ("Claims\n\nx,n,m\n-,kg,m\nPartial,3,1\nPartial,4,2\n", [None, 0.25, 0.25]),
-        ("x,n\nPartial,3\nTotal,4\nPartial,5\n\n,12\n", [0.25, 0.75, 0.25, None, None]),
+        (
+            "x,n,m\nPartial,3,1\nTotal,4,0\nPartial,5,1\n\nOther,12,2\n",
+            [0.25, 0.75, 0.25, None, 0.25],
+        ),
+        ("x,n\nPartial,3\nPartial,4\nTotal,7\n", [0.25, 0.25, 0.75]),
+        ("x,n\nPartial,3\nPartial,4\nSum,7\n", [0.25, 0.25, None]),
         ("x\nPartial\nTotal\n\n\n", [0.25, 0.75]),
         ("x,n\n" + "Partial,1\n,\n,\n" * 200 + "Total,2\n", [0.25, None, None] * 200 + [0.75]),
     ],
-    ids=["empty rows", "a level named Total", "units", "sums", "one column", "many batches"],
+    ids=range(8),
 )
 def test_predict_writes_a_line_for_each_row(monkeypatch, content, expected):
     fastlogreg.save(model := fit(saved(counts(["Partial", "Total"]), "t.csv")), "model.json")

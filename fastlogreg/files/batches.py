@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fastlogreg.files.cells import Cells, Origin
-from fastlogreg.files.notices import quoted
+from fastlogreg.files.notices import notice, quoted
 
 BATCH_BYTES = 16 << 20  # large enough to hide the cost of a call, and a bound on memory
 
@@ -24,7 +24,8 @@ class Batch:
     matrix: sparse.csr_array | None = None  # LIBSVM features, beside a table of labels
     origin: Origin = "text"
     index: tuple[str, ...] = ()  # the columns that hold pandas' index or R's row names
-    span: range | None = None  # in a sheet, the numbers of these rows and of the skipped ones
+    span: range | None = None  # the numbers of these rows and of the skipped ones among them
+    totals: int | None = None  # the number of a last row that seems to sum up the others
 
     def cells(
         self, name: str, missing: Sequence[str] = (), not_missing: Sequence[str] = ()
@@ -47,6 +48,12 @@ class Batch:
         matrix = None if self.matrix is None else self.matrix[keep]
         return replace(self, table=self.table.filter(keep), rows=self.rows[keep], matrix=matrix)
 
+    def without_totals(self) -> "Batch":
+        if self.totals is None:
+            return self
+        notice(f"Skipped row {self.totals}, which holds totals.")
+        return replace(self.take(self.rows != self.totals), totals=None)
+
 
 def join(batches: Sequence[Batch]) -> Batch:
     matrices = [batch.matrix for batch in batches if batch.matrix is not None]
@@ -57,6 +64,7 @@ def join(batches: Sequence[Batch]) -> Batch:
         rows=np.concatenate([batch.rows for batch in batches]),
         matrix=sparse.vstack(matrices, format="csr") if matrices else None,
         span=None if first is None or last is None else range(first.start, last.stop),
+        totals=batches[-1].totals,
     )
 
 

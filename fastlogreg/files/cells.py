@@ -292,7 +292,7 @@ class Cells:
             declared = self.declared_levels
             declared = declared if verbatim else category_keys(declared, match_case)
             ordered = [key for key in dict.fromkeys(declared) if key in names]
-        elif all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in names):
+        elif all(re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]\d+)?", key) for key in names):
             ordered = sorted(names, key=lambda key: (float(key), key))
         else:
             ordered = sorted(names, key=lambda key: (key.lower(), key) if verbatim else (key,))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from fastlogreg.files.cells import Categories, Cells
 from fastlogreg.files.identifiers import is_counter, is_named_identifier, is_named_measurement
@@ -44,6 +44,7 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True):
     verbatim: bool = False  # the levels are matched exactly as they are spelled
     not_missing: tuple[str, ...] = ()  # the levels that are spelled like a gap
     fractions: bool = False  # a workbook's numbers, which its sheet may show as percentages
+    largest: float = 0.0  # of the percentages in training, in size
 
     def read(self, cells: Cells, match_case: bool, date_order: DateOrder | None = None) -> Values:
         if self.kind == "category":
@@ -61,23 +62,43 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True):
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """A workbook holds 0.34, 1200 or 1 where a CSV file of it has 34%, $1,200 or TRUE."""
-        if self.unit == "%" and _are_fractions(cells):
-            notice(f"{quoted(cells.name)}: read 0.5 as 50%, which is how a workbook stores it.")
-            values, odd = cells.numbers()
-            return 100 * values, odd
+        if self.unit == "%" and cells.origin == "workbook" and cells.plain_numbers is not None:
+            return self._stored_percentages(cells)
         values, odd = cells.numbers(self.unit)
         if self.unit or not odd.any():
             return values, odd
         unit = common_unit(cells.probe)
         if re.fullmatch(CURRENCY, unit):
             return cells.numbers(unit)
-        if unit == "%" and self.fractions:
+        if unit == "%":
+            if not self.fractions:
+                raise ValueError(
+                    f"{cells.where(odd)} is not a number as in training, where the column had no "
+                    "percent signs and 50% could be 0.5 or 50. Write it as it was then, or train "
+                    "and predict from files of one format."
+                )
             values, odd = cells.numbers(unit)
             return values / 100, odd
         if set(folded(cells.probe)) <= {"true", "false"}:
             truth = np.array(folded(cells.distinct))[cells.codes] == "true"
             return np.where(odd, truth.astype(float), values), np.zeros(len(odd), bool)
         return values, odd
+
+    def _stored_percentages(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """A workbook stores 34% as 0.34, but a cell may also hold a 34 that was typed in full.
+
+        The two differ by a factor of 100, so a cell is in doubt from 10 times training's largest.
+        """
+        values, odd = cells.numbers()
+        if (doubtful := 100 * np.abs(values) > 10 * self.largest).any():
+            value = values[doubtful.argmax()]
+            raise ValueError(
+                f"{cells.where(doubtful)} is not a percentage like those in training: it could be "
+                f"{value:g}% or {100 * value:g}%. Show the column as percentages, and save the "
+                "sheet as CSV."
+            )
+        notice(f"{quoted(cells.name)}: read 0.5 as 50%, which is how a workbook stores it.")
+        return 100 * values, odd
 
 
 def _are_fractions(cells: Cells) -> bool:
@@ -226,6 +247,8 @@ def _numbers(
     if cells.plain_numbers is not None:
         return _kept(column, values)
     largest = int(np.nanargmax(np.abs(values)))
+    if unit == "%":
+        column = structs.replace(column, largest=float(abs(values[largest])))
     cell = quoted(cells.array[largest].as_py())
     return _kept(column, values, f"read as numbers, such as {values[largest]:.15g} for {cell}")
 

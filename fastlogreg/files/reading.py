@@ -36,11 +36,11 @@ _LIBSVM = re.compile(
 
 
 def read_table(source: Source, reading: Reading) -> Batch:
-    """All the rows of a source."""
-    batches = list(read_batches(source, reading))
-    if not sum(len(batch.rows) for batch in batches):
+    """All the rows of a source, but for a row of totals."""
+    batch = join(list(read_batches(source, reading))).without_totals()
+    if not len(batch.rows):
         raise ValueError("The file has no rows of data.")
-    return join(batches)
+    return batch
 
 
 def read_batches(source: Source, reading: Reading) -> Iterator[Batch]:
@@ -95,7 +95,8 @@ def _read_parquet(path: str, reading: Reading) -> Iterator[Batch]:
 def _read_libsvm(path: str) -> Iterator[Batch]:
     from sklearn.datasets import load_svmlight_file
 
-    done = 0
+    done, spanned = 0, 0
+    spellings: dict[float, bytes] = {}  # a label is a number, and keeps its first spelling
     with io.BufferedReader(open_bytes(path)) as stream:
         while lines := stream.readlines(BATCH_BYTES):
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
@@ -104,7 +105,7 @@ def _read_libsvm(path: str) -> Iterator[Batch]:
             done += len(lines)
             try:
                 # Columns keep the file's own indices, whether those start at 0 or at 1.
-                matrix, _ = load_svmlight_file(
+                matrix, values = load_svmlight_file(
                     io.BytesIO(b"".join(lines)), zero_based=True, n_features=2**31 - 1
                 )
             except ValueError as error:
@@ -112,5 +113,10 @@ def _read_libsvm(path: str) -> Iterator[Batch]:
             if (odd := ~np.isfinite(matrix.data)).any():
                 row = rows[np.searchsorted(matrix.indptr, odd.argmax(), "right") - 1]
                 raise ValueError(f"Row {row} has a value that is not a finite number.")
-            labels = pa.array([first[0] for first in firsts if first], pa.string())
-            yield Batch(pa.table({"label": labels}), rows, ".", sparse.csr_array(matrix))
+            written = (first[0] for first in firsts if first)
+            labels = pa.array(map(spellings.setdefault, values.tolist(), written), pa.string())
+            # Comments above the first row are like a header. Any later line counts as a row.
+            start = spanned + 1 if spanned or not len(rows) else int(rows[0])
+            spanned = int(rows.max(initial=spanned))
+            table, span = pa.table({"label": labels}), range(start, spanned + 1)
+            yield Batch(table, rows, ".", sparse.csr_array(matrix), span=span)

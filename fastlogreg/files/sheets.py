@@ -33,7 +33,8 @@ def sheet_decimal(rows: Sequence[Sequence[str]]) -> str | None:
 def sheet_rows(blocks: Blocks, layout: Layout) -> Iterator[Batch]:
     """The rows of data, in batches of a useful size.
 
-    Their spans run from the row below the header to the last row that is not empty.
+    Their spans run from the row below the header to the last row that is not empty. A row of
+    totals is only marked, since training and prediction need different degrees of certainty.
     """
     pending: list[Batch] = []
     size, kept, spanned, last = 0, 0, layout.header_end, layout.start
@@ -54,10 +55,16 @@ def sheet_rows(blocks: Blocks, layout: Layout) -> Iterator[Batch]:
         notice(f"Skipped {counted(last - layout.start - kept, 'empty row')} within the table.")
     batch = join(pending)
     batch = batch.take(batch.rows <= last)
-    if _ends_in_totals(batch, blocks if spanned > layout.header_end else None):
-        notice(f"Skipped row {last}, which holds totals.")
-        batch = batch.take(batch.rows < last)
-    yield replace(batch, span=range(spanned + 1, last + 1))
+    has_totals = _ends_in_totals(batch, blocks if spanned > layout.header_end else None)
+    yield replace(batch, span=range(spanned + 1, last + 1), totals=last if has_totals else None)
+
+
+def total_label(batch: Batch) -> str | None:
+    """The column in which the last row begins with a word such as "Total", if it does."""
+    for name in batch.table.column_names[:_COLUMNS_SUMMED]:
+        if cell := (batch.table[name][-1].as_py() or "").strip():
+            return name if _TOTAL.fullmatch(cell) else None
+    return None
 
 
 def _filled_rows(batch: Batch) -> np.ndarray:
@@ -119,7 +126,7 @@ def _ends_in_totals(batch: Batch, whole_sheet: Blocks | None) -> bool:
     last = {name: batch.table[name][-1].as_py() or "" for name in names}
     filled = [name for name in names if last[name].strip()]
     words = [name for name in filled if not is_figure(last[name].strip())]
-    label = next((name for name in filled[:1] if _TOTAL.fullmatch(last[name].strip())), None)
+    label = total_label(batch)
     if label is None and len(words) > 1:
         return False
     if any(pc.index(batch.table[name], last[name]).as_py() < len(batch.rows) - 1 for name in words):

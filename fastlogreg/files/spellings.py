@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 _SPREADSHEET_ERRORS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+    *("#getting_data", "#blocked!", "#unknown!", "#field!", "#connect!", "#busy!", "#python!"),
     *("#error!", "#nv", "#wert!", "#bezug!", "#zahl!"),  # of Google Sheets, and of German Excel
     *(f"err:{code}" for code in range(501, 541)),  # of LibreOffice
 )

@@ -5,12 +5,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from fastlogreg.files.batches import Batch, column_names
 from fastlogreg.files.header import find_layout
 from fastlogreg.files.notices import listing, notice, quoted
 from fastlogreg.files.options import Reading
 from fastlogreg.files.sheets import HEAD_ROWS, sheet_decimal, sheet_rows
+from fastlogreg.files.spellings import GAPS
 
 
 def read_workbook(path: str, reading: Reading) -> Iterator[Batch]:
@@ -39,13 +47,13 @@ def read_workbook(path: str, reading: Reading) -> Iterator[Batch]:
 def _text(cell: object, decimal: str) -> str:
     if isinstance(cell, float):
         return str(cell).removesuffix(".0").replace(".", decimal)
+    if isinstance(cell, CellError):  # a gap, whatever its name, but not an empty cell
+        return cell.value if cell.value.lower() in GAPS else "#N/A"
     return str(cell)
 
 
 def _sheet(path: str, wanted: str | None) -> list[list[Any]]:
     """The cells of the wanted worksheet, or else of the first visible one."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
     try:
         with open(path, "rb") as file:
             book = CalamineWorkbook.from_filelike(file)
@@ -62,6 +70,6 @@ def _sheet(path: str, wanted: str | None) -> list[list[Any]]:
                 f"Read sheet {quoted(name)}; `Reading(sheet=...)` chooses among {listing(names)}."
             )
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        return sheet.to_python(skip_empty_area=False)
+        return sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except CalamineError as error:
         raise ValueError(f"Cannot read the file as a workbook: {error}") from error

@@ -1,7 +1,8 @@
 """The target column: its classes, their order, and which of them is positive."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -14,10 +15,19 @@ from fastlogreg.files.notices import counted, listing, notice, quoted
 from fastlogreg.tables.levels import named_level, places
 from fastlogreg.workflow.options import Roles
 
-LabelType = Literal["text", "boolean", "integer", "float"]
+LabelType = Literal["text", "boolean", "integer", "float", "date", "timestamp"]
 
 MANY_CLASSES = 20  # beyond this, numbers that are not a plain numbering are a quantity
 _MIN_ADDENDS = 5  # fewer labels may add up to another by chance
+_INTEGER = r"[-+]?(0|[1-9]\d*)"  # a leading zero makes a code
+_FLOAT = rf"{_INTEGER}(\.\d+)?([eE][-+]\d+)?"
+_DECLARED: dict[LabelType, Callable[[pa.DataType], bool]] = {
+    "boolean": pa.types.is_boolean,
+    "integer": pa.types.is_integer,
+    "float": pa.types.is_floating,
+    "date": pa.types.is_date,
+    "timestamp": pa.types.is_timestamp,
+}
 
 
 def read_labels(name: str, found: Categories) -> pd.Categorical:
@@ -35,23 +45,33 @@ def read_labels(name: str, found: Categories) -> pd.Categorical:
 
 
 def label_type(cells: Cells, classes: Sequence[str]) -> LabelType:
-    """The declared type of the labels. In a text file, plain whole numbers are integers."""
-    stored = cells.value_type
-    if pa.types.is_boolean(stored):
-        return "boolean"
-    if pa.types.is_floating(stored):
-        return "float"
-    if pa.types.is_signed_integer(stored):
-        return "integer"
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in classes)
-    return "integer" if whole and not cells.is_verbatim else "text"
+    """The declared type of the labels. In a text file, plain and distinct numbers are numbers."""
+    for kind, is_kind in _DECLARED.items():
+        if is_kind(cells.value_type):
+            return kind
+    if cells.is_verbatim:
+        return "text"
+    if all(re.fullmatch(_INTEGER, label) for label in classes):
+        return "integer" if len(set(map(int, classes))) == len(classes) else "text"
+    if cells.decimal == "." and all(re.fullmatch(_FLOAT, label) for label in classes):
+        return "float" if len(set(map(float, classes))) == len(classes) else "text"
+    return "text"
 
 
-def typed_labels(classes: Sequence[str], kind: LabelType) -> np.ndarray:
-    """The classes as values of their type."""
+def typed_labels(classes: Sequence[str], kind: LabelType) -> pd.Index:
+    """The classes as values of their type. Times that have a zone are given in UTC."""
     if kind == "boolean":
-        return np.array([label.lower() == "true" for label in classes])
-    return np.array(classes, object).astype({"integer": np.int64, "float": float}.get(kind, object))
+        return pd.Index([label.lower() == "true" for label in classes])
+    if kind == "timestamp":
+        zoned = pd.Timestamp(classes[0]).tz is not None
+        return pd.to_datetime(list(classes), format="ISO8601", utc=zoned)
+    parsers: dict[str, Callable[[str], object]] = {
+        "integer": int,
+        "float": float,
+        "date": date.fromisoformat,
+        "text": str,
+    }
+    return pd.Index([parsers[kind](label) for label in classes])
 
 
 def _as_numbers(classes: Sequence[str]) -> np.ndarray:

@@ -11,12 +11,14 @@ import pandas as pd
 from msgspec import structs
 
 from fastlogreg.files.batches import Batch
-from fastlogreg.files.names import named_column, split_names
-from fastlogreg.files.notices import quoted
+from fastlogreg.files.names import find_column, named_column, split_names
+from fastlogreg.files.notices import collecting, notice, quoted
 from fastlogreg.files.reading import Source, read_batches, read_table
-from fastlogreg.tables.encoders import Surprises
+from fastlogreg.files.sheets import total_label
+from fastlogreg.tables.encoders import OneHot, Surprises
 from fastlogreg.tables.features import report_surprises
-from fastlogreg.tables.levels import named_level
+from fastlogreg.tables.levels import named_level, places
+from fastlogreg.workflow.class_order import reordered
 from fastlogreg.workflow.labels import typed_labels
 from fastlogreg.workflow.options import Reading
 from fastlogreg.workflow.recipe import Recipe, is_multilabel
@@ -66,7 +68,10 @@ class Model:
         """
         table = pd.concat(self.predict_batches(source, reading, keep), ignore_index=True)
         if (kind := self.recipe.schema.label_type) != "text" and not is_multilabel(self.estimator):
-            labels, codes = typed_labels(self.classes, kind), table["prediction"].cat.codes
+            labels, codes = (
+                typed_labels(self.classes, kind),
+                table["prediction"].cat.codes.to_numpy(),
+            )
             nullable = pd.array(labels).take(codes, allow_fill=True)
             table["prediction"] = nullable if (codes < 0).any() else labels[codes]
         return table.set_axis(source.index) if isinstance(source, pd.DataFrame) else table
@@ -82,8 +87,35 @@ class Model:
         surprises: Surprises = Counter()
         reading = reading or Reading()
         for batch in read_batches(source, reading):
+            if batch.totals and self._can_be_data(batch.take(batch.rows == batch.totals), reading):
+                notice(f"Row {batch.totals} may hold totals. It is predicted like any other.")
+            else:
+                batch = batch.without_totals()
             yield self._lines(batch, reading, keep, surprises)
         report_surprises(surprises)
+
+    def _can_be_data(self, row: Batch, reading: Reading) -> bool:
+        """Whether the model can score a row that seems to hold totals, and knows any "Total" in it.
+
+        Figures may equal the sums by chance, and a needless prediction is better than a lost one.
+        """
+        if (label := total_label(row)) and not self._is_level(row, label):
+            return False
+        try:
+            with collecting(hold=True):
+                self._scorer.probabilities(self.recipe.schema.read(row, reading), Counter())
+        except ValueError:
+            return False
+        return True
+
+    def _is_level(self, row: Batch, name: str) -> bool:
+        cell, match_case = row.table[name].to_pylist(), self.recipe.schema.match_case
+        return any(
+            places(cell, list(filter(None, encoder.levels)), match_case, encoder.verbatim)[0] >= 0
+            for encoder in self.recipe.preprocessor.encoders
+            if isinstance(encoder, OneHot)
+            and find_column(encoder.column, row.table.column_names) == name
+        )
 
     def _lines(
         self, batch: Batch, reading: Reading, keep: Sequence[str], surprises: Surprises
@@ -103,8 +135,8 @@ class Model:
 
     def _predictions(self, probabilities: np.ndarray) -> dict[str, Any]:
         if not is_multilabel(self.estimator):
-            places = self._scorer.decide(probabilities)
-            return {"prediction": pd.Categorical.from_codes(places, self.classes)}
+            codes = self._scorer.decide(probabilities)
+            return {"prediction": pd.Categorical.from_codes(codes, self.classes)}
         threshold = getattr(self.estimator, "threshold", None)
         present = probabilities > (0.5 if threshold is None else threshold)
         return {
@@ -146,7 +178,8 @@ class Model:
         Each has a column per class; two classes and ordinal models have only one. They give a
         row's score with each gap taken as 0.
         """
-        estimator, classes, preprocessor = self.estimator, self.classes, self.recipe.preprocessor
+        classes, preprocessor = self.classes, self.recipe.preprocessor
+        estimator = reordered(self.estimator, classes)
         coef, shift = preprocessor.in_own_units(np.atleast_2d(estimator.coef_))
         if hasattr(estimator, "thresholds_"):
             headings = ["higher"]

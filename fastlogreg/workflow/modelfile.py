@@ -271,6 +271,14 @@ def _model(estimator: Any, recipe: Recipe) -> Model:
         width == estimator.n_features_in_,
         f"its columns make {width} features, but its estimator takes {estimator.n_features_in_}",
     )
+    require(
+        sorted(model.classes) == sorted(map(str, estimator.classes_)),
+        "the recipe must list each of classes_ once",
+    )
+    require(
+        model.classes == list(map(str, getattr(estimator, "order_", model.classes))),
+        "the recipe's classes must follow order_",
+    )
     typed_labels(model.classes, recipe.schema.label_type)  # raises if a class is not of that type
     require(recipe.positive in [None, *model.classes], "the positive label is not a class")
     require(recipe.threshold is None or len(model.classes) == 2, "a threshold needs two classes")

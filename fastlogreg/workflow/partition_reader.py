@@ -74,7 +74,7 @@ class Reader:
         return batch.take(used), codes[used], self.split.held_rows(codes[used], place)
 
     def glance(self, path: str, place: int, n_files: int) -> Glance | None:
-        whole = read_file(path, self.reading)
+        whole = read_file(path, self.reading).without_totals()
         if not len(whole.rows):
             return None
         target, counters = find_target(whole, self.roles), {}
@@ -102,7 +102,7 @@ class Reader:
         self, job: Job, schema: Schema, classes: Sequence[str], path: str, place: int | None
     ) -> Any:
         """The job's result on a file's training and test rows. A test file's `place` is None."""
-        batch = read_file(path, self.reading)
+        batch = read_file(path, self.reading).without_totals()
         if place is None:
             empty = Dataset(pd.DataFrame())
             rows = schema.read_labelled(batch, self.reading, classes) if len(batch.rows) else empty

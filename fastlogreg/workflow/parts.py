@@ -229,7 +229,9 @@ def find_parts(source: Source, test: Source | None, reader: Reader, progress: Pr
     _compare_files(source, paths, test)
     if len(paths) > 1:
         return Folder(paths, reader, test, progress)
-    return Table(read_file(paths[0], reader.reading) if paths else source, reader, test, progress)
+    if paths:
+        source = read_file(paths[0], reader.reading).without_totals()
+    return Table(source, reader, test, progress)
 
 
 def _compare_files(source: Source, paths: list[str], test: Source | None) -> None:

@@ -17,6 +17,9 @@ _LABEL_TYPES: dict[str, LabelType] = {
     "boolean": "boolean",
     "integer": "integer",
     "floating": "float",
+    "date": "date",
+    "datetime": "timestamp",
+    "datetime64": "timestamp",
 }
 
 
@@ -28,6 +31,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     rows: int | None = None  # that it was trained on
     positive: str | None = None
     threshold: float | None = None  # for the second of two classes
+    classes: list[str] = []  # in the model's order; if empty, the order is the estimator's
 
     def __post_init__(self) -> None:
         read = [(column.name, _ENCODERS[column.kind]) for column in self.schema.columns]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fastlogreg.files.notices import counted, notice
 from fastlogreg.tables.dataset import Dataset, joined_weights
@@ -38,7 +37,8 @@ class Scorer:
 
     @property
     def classes(self) -> list[str]:
-        return [str(label) for label in getattr(self.estimator, "order_", self.estimator.classes_)]
+        own = getattr(self.estimator, "order_", self.estimator.classes_)
+        return [str(label) for label in self.recipe.classes or own]
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The place of each row's predicted class."""
@@ -48,11 +48,8 @@ class Scorer:
 
     def probabilities_of(self, X: Any) -> np.ndarray:
         """For each row of features, the probabilities in the order of `classes`."""
-        estimator = self.estimator
-        probabilities = estimator.predict_proba(X)
-        if hasattr(estimator, "order_"):
-            return probabilities[:, pd.Index(estimator.classes_).get_indexer(estimator.order_)]
-        return probabilities
+        columns = {str(label): at for at, label in enumerate(self.estimator.classes_)}
+        return self.estimator.predict_proba(X)[:, [columns[label] for label in self.classes]]
 
     def probabilities(self, data: Dataset, surprises: Surprises | None = None) -> np.ndarray:
         preprocessor = self.recipe.preprocessor

@@ -18,9 +18,10 @@ from fastlogreg.tables.encoders import Number, OneHot
 from fastlogreg.tables.features import Preprocessor
 from fastlogreg.tables.levels import named_level
 from fastlogreg.tables.overview import column_table
+from fastlogreg.workflow.class_order import name_classes
 from fastlogreg.workflow.dataset import read_training
 from fastlogreg.workflow.options import Reading, Roles
-from fastlogreg.workflow.training import make_estimator, name_classes, naming_columns
+from fastlogreg.workflow.training import make_estimator, naming_columns
 from fastlogreg.workflow.trials import as_outcomes
 
 

@@ -1,6 +1,5 @@
 """Train on a file: split, preprocess, choose C, fit and score."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +30,7 @@ from fastlogreg.tables.features import Preprocessor
 from fastlogreg.tables.levels import named_level
 from fastlogreg.tables.overview import column_table
 from fastlogreg.workflow import metrics, splitting
+from fastlogreg.workflow.class_order import name_classes, reordered
 from fastlogreg.workflow.model import Model
 from fastlogreg.workflow.options import Reading, Roles
 from fastlogreg.workflow.partition_reader import Reader
@@ -87,7 +87,8 @@ class Training:
 
         model, data = self.model, self.shown
         preprocessor, classes = model.recipe.preprocessor, np.array(model.classes)
-        estimator, scorer = copy.copy(model.estimator), Scorer(model.estimator, model.recipe)
+        estimator = reordered(model.estimator, model.classes)
+        scorer = Scorer(model.estimator, model.recipe)
         estimator.predict = lambda X: classes[scorer.decide(scorer.probabilities_of(X))]
         if self.paths is not None:
             estimator.Cs_, estimator.C_ = C_GRID, estimator.C
@@ -206,20 +207,15 @@ def train(
         else:
             estimator.fit(X, y, sample_weight=weights)
     name_classes(estimator, classes)
+    estimator = reordered(estimator, sorted(classes))
     positive = classes[1] if len(classes) == 2 else None
-    model = Model(estimator, Recipe(schema, preprocessor, parts.n_train, positive, threshold))
+    recipe = Recipe(schema, preprocessor, parts.n_train, positive, threshold, list(classes))
+    model = Model(estimator, recipe)
     if roles.positive is not None:
         model = model.with_positive(roles.positive)
     fitted, tested, shown = parts.score(Scorer(estimator, model.recipe))
     columns = column_table(data, preprocessor)
     return Training(model, fitted, tested, losses, shown, columns, paths, weight_type)
-
-
-def name_classes(estimator: Any, classes: Sequence[str]) -> None:
-    """Give their labels to the classes of an estimator that was fitted on their places."""
-    estimator.classes_ = np.array(classes, object)
-    if hasattr(estimator, "order_"):
-        estimator.order_, estimator.classes_ = estimator.classes_, np.sort(estimator.classes_)
 
 
 def _is_penalised(estimator: Any) -> bool:
