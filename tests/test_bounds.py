@@ -1,6 +1,7 @@
 """Bounds on the coefficients, against SciPy's bounded optimiser."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse as sp
@@ -95,12 +96,39 @@ def test_paths_folds_and_warm_starts_keep_to_the_bounds(draw):
     assert model.set_params(lower_bounds=0).fit(X, y).coef_.min() == 0
 
 
+def test_the_mean_of_the_folds_meets_a_bound_exactly(draw):
+    X, y = draw(300, 3)
+    search = LogisticRegressionCV(Cs=2, cv=7, refit=False, lower_bounds=0.1, upper_bounds=0.1)
+    np.testing.assert_array_equal(search.fit(X, y).coef_, 0.1)
+
+
+def test_a_stream_refuses_bounds(draw):
+    with pytest.raises(ValueError, match="no bounds"):
+        LogisticRegression(solver="sgd", lower_bounds=0).partial_fit(*draw(90, 3), classes=[0, 1])
+
+
+@pytest.mark.parametrize("name", ["lower_bounds", "upper_bounds", "penalty_factor"])
+def test_a_series_that_lists_the_columns_in_another_order_is_refused(draw, name):
+    X, y = draw(90, 3)
+    table, values = pd.DataFrame(X, columns=list("abc")), pd.Series({"c": 0.1, "a": 1, "b": 2})
+    for fit in (
+        LogisticRegression(**{name: values}).fit,
+        LogisticRegressionCV(**{name: values}).fit,
+        lambda X, y: logistic_path(X, y, **{name: values}),
+    ):
+        with pytest.raises(ValueError, match=f"`{name}` holds the columns of X in another order"):
+            fit(table, y)
+    by_name = LogisticRegression(**{name: values.loc[table.columns]}).fit(table, y)
+    expected = LogisticRegression(**{name: [1, 2, 0.1]}).fit(X, y)
+    np.testing.assert_allclose(by_name.coef_, expected.coef_, atol=1e-6)
+
+
 def test_a_summary_refuses_only_a_fit_that_rests_on_a_bound(draw):
     X, y = draw(500, 4)
     plain = LogisticRegression(C=np.inf).fit(X, y).summary(X, y).table
     loose = LogisticRegression(C=np.inf, lower_bounds=-50, upper_bounds=50).fit(X, y)
     np.testing.assert_allclose(loose.summary(X, y).table, plain, rtol=1e-6)
-    with pytest.raises(ValueError, match="bound"):
+    with pytest.raises(ValueError, match=r"'x\d' rests on a bound"):
         LogisticRegression(C=np.inf, lower_bounds=5).fit(X, y).summary(X, y)
 
 
@@ -110,6 +138,9 @@ def test_a_summary_refuses_only_a_fit_that_rests_on_a_bound(draw):
         ({"lower_bounds": 1, "upper_bounds": 0}, "above `upper_bounds` at column 0"),
         ({"lower_bounds": [0, 0]}, "one value for each column"),
         ({"upper_bounds": [0, np.nan, 1]}, "nan at column 1"),
+        ({"upper_bounds": np.ma.array([0, 0, 1], mask=[0, 1, 0])}, "nan at column 1"),
+        ({"lower_bounds": 0, "class_weight": {1: 0}}, "Only two of the 3"),
+        ({"lower_bounds": 0, "class_weight": {1: 0}, "multi_class": "auto"}, "Only two of the 3"),
         ({"lower_bounds": np.inf}, "Write -inf"),
         ({"lower_bounds": "positive"}, "must be a number"),
         ({"lower_bounds": 0, "multi_class": "auto"}, "multi_class='ovr'"),

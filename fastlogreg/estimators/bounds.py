@@ -10,12 +10,12 @@ from fastlogreg.sources.convert import check_length
 
 def _one_side(name: str, given: Any, unbounded: float, n_features: int) -> Array:
     try:
-        values = np.array(unbounded if given is None else given, np.float64)
+        values = np.ma.array(unbounded if given is None else given, np.float64).filled(np.nan)
     except (TypeError, ValueError):
         raise ValueError(
             f"`{name}` must be a number, or a list with one for each column; got {given!r}."
         ) from None
-    values = np.full(n_features, values) if values.ndim == 0 else values
+    values = np.full(n_features, values) if values.ndim == 0 else np.array(values)
     check_length(name, values.shape, n_features, "column")
     if (wrong := np.isnan(values) | (values == -unbounded)).any():
         raise ValueError(

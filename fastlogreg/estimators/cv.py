@@ -27,6 +27,7 @@ from fastlogreg.estimators.options import (
     is_unset,
     strength,
 )
+from fastlogreg.estimators.pairing import check_column_order
 from fastlogreg.estimators.search import Search
 from fastlogreg.kernels.jit import Array
 from fastlogreg.labels import encode
@@ -244,6 +245,7 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: dict[str, Any]
     ) -> Warning | None:
         check_options(self)
+        check_column_order(self, X)
         ratios = self._ratios()
         data = training_data(
             X, y, sample_weight, offset, self.class_weight, self.n_jobs, reading=self._reading()
@@ -272,7 +274,9 @@ class LogisticRegressionCV(LogisticRegression, sklearn_linear.LogisticRegression
         penalty = strength(self.penalty, C, ratio)
         fitted, warning = self._solve(X, data, penalty)
         if not self.refit:
-            mean = search.paths[search.averaged_folds(), r, c].mean(axis=0)
+            fits = search.paths[search.averaged_folds(), r, c]
+            # Rounding could take a mean off a bound on which every fold rests.
+            mean = fits.mean(axis=0).clip(fits.min(axis=0), fits.max(axis=0))
             averaged = {"coef_": mean[:, :-1].copy(), "intercept_": mean[:, -1].copy()}
             fitted["optimality_gap_"] += self._excess(data, penalty, averaged, fitted)
             fitted |= averaged

@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 
 from fastlogreg.estimators.base import check_offset
 from fastlogreg.estimators.bounds import coefficient_bounds
+from fastlogreg.estimators.classes import Data
 from fastlogreg.estimators.options import TEXTBOOK, penalty_factors
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.threads import serial_blas
@@ -45,6 +46,17 @@ def make_penalty(model: Any, C: float, l1_ratio: float, n_features: int) -> Pena
         vars(model).get("lower_bounds"), vars(model).get("upper_bounds"), n_features
     )
     return Penalty.of(C, l1_ratio, penalty_factors(model.penalty_factor, n_features), bounds)
+
+
+def check_bounds(model: Any, data: Data) -> None:
+    """Refuse bounds where a binary fit w would stand for more classes, as the rows -w and w."""
+    mirrored = not data.multilabel and data.kept.size == 2 < len(data.classes)
+    if mirrored and isinstance(make_penalty(model, 1.0, 0.0, data.source.n_features), Bounded):
+        raise ValueError(
+            f"Only two of the {len(data.classes)} classes have weight, so their coefficients have "
+            "opposite signs, and the same bounds cannot apply to both. Leave out the rows of the "
+            "other classes, and fit a binary model."
+        )
 
 
 def make_objective(model: Any, source: Source, loss: Loss, C: float, l1_ratio: float) -> Objective:

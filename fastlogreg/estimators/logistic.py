@@ -12,6 +12,7 @@ from fastlogreg.estimators.classes import Data, linear_model, sole_class_fit
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.export import convert_to_onnx, plain_copy
 from fastlogreg.estimators.options import TEXTBOOK, check_options, inverse_strength, strength
+from fastlogreg.estimators.pairing import check_column_order
 from fastlogreg.estimators.stream import learn_chunk
 from fastlogreg.estimators.summary import SummaryMixin
 
@@ -148,6 +149,7 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Warning | None:
         check_options(self)
+        check_column_order(self, X)
         penalty = self._strength()
         data = training_data(
             X, y, sample_weight, offset, self.class_weight, self.n_jobs, reading=self._reading()
@@ -165,6 +167,7 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         if data.trivial:
             coef, intercept, fitted = sole_class_fit(data.source)
             return fitted | linear_model(data, coef, intercept, self.multi_class), None
+        fitting.check_bounds(self, data)
         loss = data.loss(self.multi_class)
         objective = fitting.make_objective(self, data.source, loss, *penalty)
         start = self._warm_start(objective, data) if warm else None
@@ -219,5 +222,6 @@ class LogisticRegression(SummaryMixin, sklearn_linear.LogisticRegression):
         The penalty is that of a fit to every row seen so far, whose weight is `weight_seen_`.
         """
         check_options(self)
+        check_column_order(self, X)
         self._adopt(X, learn_chunk(self, X, y, classes, sample_weight, offset))
         return self

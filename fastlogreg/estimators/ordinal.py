@@ -13,6 +13,7 @@ from fastlogreg.estimators.classes import Data, sole_class_fit
 from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.lazy import with_offset
 from fastlogreg.estimators.options import check_options, strength
+from fastlogreg.estimators.pairing import check_column_order
 from fastlogreg.estimators.summary import SummaryMixin
 from fastlogreg.kernels.jit import Array
 from fastlogreg.kernels.losses import SCORE
@@ -125,6 +126,7 @@ class OrdinalLogisticRegression(SummaryMixin):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to dense or sparse X. Weights act as repeated rows; `offset` adds to x . coef_."""
         check_options(self)
+        check_column_order(self, X)
         penalty = strength(self.penalty, self.C, self.l1_ratio)
         data = training_data(
             X,

@@ -1,6 +1,6 @@
-"""Refuse pandas inputs whose indexes show that their rows are in different orders.
+"""Refuse pandas inputs whose indexes show that their rows or columns are in different orders.
 
-Rows are paired by position. Two indexes hold the same labels if the sums of their hashes agree,
+Both are paired by position. Two indexes hold the same labels if the sums of their hashes agree,
 which can be found a chunk at a time.
 """
 
@@ -9,8 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
 
 from fastlogreg.estimators.lazy import header, is_dask
+
+_PER_COLUMN = ("penalty_factor", "lower_bounds", "upper_bounds")
 
 
 class _Indexes(NamedTuple):
@@ -55,6 +59,22 @@ def check_row_order(**inputs: Any) -> None:
                 f"The indexes of {first} and {second} hold the same labels in another order, but "
                 f"rows are paired by position. To pair them by label, fit and summarise with "
                 f"{second}.loc[{first}.index]; to pair them by position, pass {second}.to_numpy()."
+            )
+
+
+def check_column_order(model: Any, X: Any) -> None:
+    """Raise if an argument that has a value for each column lists X's columns in another order."""
+    for name in _PER_COLUMN:
+        if not isinstance(values := vars(model).get(name), pd.Series):
+            continue
+        names = BaseEstimator()
+        validate_data(names, header(X), skip_check_array=True)
+        columns = list(vars(names).get("feature_names_in_", ()))
+        if set(values.index) == set(columns) and list(values.index) != columns:
+            raise ValueError(
+                f"The index of `{name}` holds the columns of X in another order, but they are "
+                f"paired by position. To pair them by name, pass {name}.loc[X.columns]; to pair "
+                f"them by position, pass {name}.to_numpy()."
             )
 
 

@@ -12,6 +12,7 @@ from fastlogreg.estimators.data import training_data
 from fastlogreg.estimators.grids import given_grid, grid_from_data, is_auto
 from fastlogreg.estimators.logistic import LogisticRegression
 from fastlogreg.estimators.options import TUNED, check_options, strength
+from fastlogreg.estimators.pairing import check_column_order
 from fastlogreg.kernels.jit import Array
 from fastlogreg.limits import require_memory
 from fastlogreg.objective import Objective
@@ -109,6 +110,7 @@ def _fits(
         for at in range(Cs.size):
             yield at, fitted | linear_model(data, coef, intercept, model.multi_class), None
         return
+    fitting.check_bounds(model, data)
     loss = data.loss(model.multi_class)
     objective, earlier_passes = fitting.make_objective(model, data.source, loss, 1.0, 0.0), 0
     for at, here, result in walk(model, objective, Cs, model.l1_ratio):
@@ -132,6 +134,7 @@ def logistic_path(
         raise ValueError("logistic_path takes Cs, not C or alpha.")
     model = LogisticRegression(**options)
     check_options(model)
+    check_column_order(model, X)
     Cs = None if is_auto(Cs) else given_grid(Cs)
     data = training_data(
         X, y, sample_weight, offset, model.class_weight, model.n_jobs, reading=model._reading()

@@ -84,7 +84,9 @@ def learn_chunk(
     source, loss = data.source, data.loss(model.multi_class)
     objective = fitting.make_objective(model, source, loss, *model._strength()).uncentred()
     if not objective.penalty.smooth:
-        raise ValueError('partial_fit takes an L2 penalty or none. Use fit with solver="auto".')
+        raise ValueError(
+            'partial_fit takes an L2 penalty or none, with no bounds. Use fit with solver="auto".'
+        )
     params = np.zeros(objective.size)
     if "coef_" in old:
         coef, intercept = model._weights()

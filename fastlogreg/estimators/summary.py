@@ -43,13 +43,13 @@ def _grouped(
     return lambda job, *arguments, merge: source.gather(job, groups, *arguments, merge=merge)
 
 
-def _without_bounds(objective: Objective, params: Array) -> Objective:
+def _without_bounds(objective: Objective, params: Array, names: list[str]) -> Objective:
     """The same with no bounds, which change nothing unless the fit rests on one."""
     resting = objective.by_column(objective.flat_penalty.at_bound(params))
     if resting.any():
         raise ValueError(
-            f"The coefficient of column {resting.argmax()} rests on a bound, where standard errors "
-            "do not hold. Fit again without that bound, or without that column."
+            f"The coefficient of {names[resting.argmax()]!r} rests on a bound, where standard "
+            "errors do not hold. Fit again without that bound, or without that column."
         )
     ridge, l1 = objective.penalty.ridge, objective.penalty.l1
     return objective.with_penalty(Penalty(ridge, l1))
@@ -120,11 +120,11 @@ class SummaryMixin(LinearClassifier):
         if len(classes) == 1:
             return summary.of_sole_class(classes[0], weightless, weighting, cov, float(level))
         objective, params = self._as_fitted(source)
-        objective = _without_bounds(objective, params)
+        names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(source.n_features)])
+        objective = _without_bounds(objective, params, list(names))
         _check_inference(objective, weighting, cov, groups)
         if groups is not None:
             groups = _grouped(source, X, y, sample_weight, offset, groups, self.n_jobs)
-        names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(source.n_features)])
         request = summary.Request(
             objective=objective,
             params=params,
