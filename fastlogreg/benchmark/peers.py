@@ -142,7 +142,8 @@ def _intelex_peer(solver: str) -> Peer:  # On anything but dense L2 it calls sci
 
 def _glum_peer(solver: str, **traits: Any) -> Peer:
     fit = partial(adapters.glum, solver=solver)
-    traits = {"layout": by_columns, "extras": GLUM_EXTRAS, "fractions": True} | traits
+    traits.setdefault("extras", GLUM_EXTRAS)
+    traits |= {"layout": by_columns, "fractions": True}
     return Peer("glum", solver, "glum", fit, **traits)
 
 
