@@ -227,7 +227,7 @@ def judge(seed):
     model, given, problem, story = generate(seed)
     claimed, truth = fastlogreg.SeparationWarning in fit(model, given), separated(problem)
     least = np.nan if claimed or truth else minimum(problem)
-    value, gap = problem.value_of(model), model.optimality_gap_
+    value, gap = np.nan if claimed else problem.value_of(model), model.optimality_gap_
     outcome, excess = verdict(problem, value, gap, model.converged_, claimed, truth, least)
     return outcome, f"{story}; {model.n_iter_[0]} iterations, gap {excess:.2g} of that allowed"
 

@@ -5,7 +5,7 @@ they outnumber the rows, reduces them to the span of the rows.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -199,9 +199,24 @@ def _newton_step(problem, coef, intercept, pull, bend):
     return moves, step[d * K :] - mean @ moves, decrease
 
 
+def _without_copies(problem):
+    """The same minimum, with one of each set of equal unpenalised columns.
+
+    Steps would drift along their difference, until rounding made F seem lower than it can be.
+    """
+    free = np.flatnonzero(problem.factors / problem.C == 0)
+    first = {problem.X[:, j].tobytes(): j for j in free[::-1]}
+    copies = np.setdiff1d(free, list(first.values()))
+    if not copies.size:
+        return problem
+    X, factors = np.delete(problem.X, copies, axis=1), np.delete(problem.factors, copies)
+    return replace(problem, X=X, factors=factors, offset=problem.offset[:, 0])
+
+
 @threadpool_limits.wrap(1)  # on matrices this small, more threads only wait for each other
 def minimum(problem):
     """The least F found for float64 parameters."""
+    problem = _without_copies(problem)
     coef, intercept = np.zeros((problem.X.shape[1], problem.n_scores)), np.zeros(problem.n_cuts)
     if problem.kind == "ordinal":
         intercept = np.linspace(1, -1, problem.n_cuts)
