@@ -102,6 +102,14 @@ def test_the_mean_of_the_folds_meets_a_bound_exactly(draw):
     np.testing.assert_array_equal(search.fit(X, y).coef_, 0.1)
 
 
+def test_an_unpenalised_constant_column_stays_at_its_bound(draw):
+    X, y = draw(400, 5)
+    model = LogisticRegression(C=np.inf, lower_bounds=0.1)
+    expected = model.fit(X, y).coef_[0]
+    model.fit(np.column_stack([X, np.ones(400)]), y)
+    np.testing.assert_allclose(model.coef_[0], [*expected, 0.1], rtol=1e-4)
+
+
 def test_a_stream_refuses_bounds(draw):
     with pytest.raises(ValueError, match="no bounds"):
         LogisticRegression(solver="sgd", lower_bounds=0).partial_fit(*draw(90, 3), classes=[0, 1])

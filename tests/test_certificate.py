@@ -101,3 +101,29 @@ def test_a_lasso_too_large_to_prove_keeps_an_honest_bound():
     value, least = (each.cost_history_[-1] * len(y) for each in (model, close))
     assert np.count_nonzero(model.coef_) > 2_000
     assert value - least <= min(0.005, model.optimality_gap_)
+
+
+def signal(n_rows, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 4))
+    return X, (X @ [2, 1, -1, 0] + random.logistic(size=n_rows) > 0) * 1
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"C": np.inf}])
+@pytest.mark.parametrize("fill", [1e22, 1e30])
+def test_a_huge_fill_value_is_not_taken_for_rounding(fill, options):
+    X, y = signal(20_000, 0)
+    X[0, 0], y[0] = fill, 1  # that row is fitted perfectly, so the others decide
+    model = LogisticRegression(**options).fit(X, y)
+    others = Problem(X[1:], y[1:], **options)
+    assert model.coef_[0, 0] > 0
+    assert_model_proved(others, model)
+
+
+@pytest.mark.parametrize("difference", [1e-8, 1e-9])
+def test_free_columns_that_barely_differ_under_l1(difference):
+    X, y = signal(50_000, 1)
+    X[:, 3] = X[:, 0] + difference * X[:, 3]
+    factors = np.array([0, 1, 1, 0])
+    model = LogisticRegression(l1_ratio=1, penalty_factor=factors).fit(X, y)
+    assert_model_proved(Problem(X, y, l1_ratio=1, factors=factors), model)

@@ -50,7 +50,8 @@ class OrdinalLogisticRegression(SummaryMixin):
         They lie between the classes of `order_`. A class that has no weight lies between two equal
         thresholds, or beyond an infinite one.
 
-    `n_iter_`, `converged_`, `n_passes_` and `cost_history_` are as in `LogisticRegression`.
+    `n_iter_`, `converged_`, `optimality_gap_`, `n_passes_` and `cost_history_` are as in
+    `LogisticRegression`.
     """
 
     order_: Array

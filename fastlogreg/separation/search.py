@@ -81,16 +81,16 @@ def _squares(objective: Objective) -> Array:
     return np.maximum(squares - objective.fit_intercept * sums**2 / weight, 0)
 
 
-def _sway(objective: Objective, result: Result) -> Array:
+def _reach(objective: Objective, result: Result) -> Array:
     """How far each coefficient can move a score."""
     return np.abs(objective.coef(result.params)) * objective.survey.moments.max_abs[:, None]
 
 
 def _strongest(objective: Objective, result: Result, columns: Array) -> Array:
     """The columns that can move the fit's scores furthest: as many as make a quick search."""
-    sway = _sway(objective, result).max(axis=1)
+    reach = _reach(objective, result).max(axis=1)
     count = max(_QUICK - objective.loss.n_intercepts, 0) // objective.loss.n_scores
-    return np.sort(columns[np.argsort(-sway[columns], kind="stable")[:count]])
+    return np.sort(columns[np.argsort(-reach[columns], kind="stable")[:count]])
 
 
 def _search(
@@ -102,7 +102,7 @@ def _search(
     found = projection.search(objective, result, columns, basis) if size > _QUICK else None
     each = size // objective.loss.n_scores
     if found is None and each <= _AFFORDABLE and each * size <= _BY_CLASS:
-        moved = _sway(objective, result)[columns].max(axis=0)
+        moved = _reach(objective, result)[columns].max(axis=0)
         classes = np.sort(np.argsort(-moved)[:_MOST_CLASSES]) if size > _AFFORDABLE else None
         found = cone.search(objective, columns, classes)
     if found is None and size > _AFFORDABLE:
@@ -113,8 +113,8 @@ def _search(
     coef = objective.coef(found.step)
     if objective.loss.couples_classes:
         coef = coef - coef.mean(axis=1, keepdims=True)
-    sway = np.abs(coef).max(axis=1) * np.sqrt(_squares(objective))
-    ranked = np.argsort(-sway, kind="stable")[: (sway > INVOLVED * sway.max()).sum()]
+    reach = np.abs(coef).max(axis=1) * np.sqrt(_squares(objective))
+    ranked = np.argsort(-reach, kind="stable")[: (reach > INVOLVED * reach.max()).sum()]
     for count in _FEW_COLUMNS:
         few = np.sort(ranked[:count])
         if count >= ranked.size or objective.positions(few).size > _QUICK:

@@ -1,1 +1,1 @@
-"""Minimisers of an `Objective`. None of them sees X."""
+"""Minimisers of an `Objective`. They reach X only through a `Source`."""

@@ -58,9 +58,9 @@ def _sample_start(objective: Objective, goal: Goal) -> Point | None:
     # It is solved to its own statistical error; or closer if it has rare columns, which lag.
     error = objective.source.n_features / sample.n_rows
     inexact = error / 10 if objective.survey.leverage else error
-    # Beside dear passes the compiled method saves little, and it takes seconds to compile.
-    dear = objective.pass_cost > costs.MILLISECOND or goal.method == _NEWTON
-    method = _NEWTON if dear and small.penalty.smooth else None
+    # Beside costly passes the compiled method saves little, and it takes seconds to compile.
+    costly = objective.pass_cost > costs.MILLISECOND or goal.method == _NEWTON
+    method = _NEWTON if costly and small.penalty.smooth else None
     result = minimise(
         small, DEFAULT_TOL, _MAX_START_STEPS, inexact=inexact, hessians=goal.hessians, method=method
     )

@@ -12,8 +12,9 @@ using some rows. If no probability changes by more than a share c < 1 of itself,
 
     sum(w KL(q || p))  <=  sum(w (q - p)**2 / p) / (2 (1 - c))
 
-Conjugate gradients find that step, and each of their passes measures v, c and the sum. So nothing
-about the preconditioner is trusted: a sampled or stale one can only cost iterations.
+Conjugate gradients find that step, and each of their passes measures v, c and the sum. So a sampled
+or stale preconditioner can only cost iterations. It is trusted only to price the errors in v that
+are within rounding or collinearity.
 
 Where v is too large for an L1 term, the dual point is scaled by a factor f, which adds at most
 (1 - f) F, as in Fercoq, Gramfort and Salmon, "Mind the duality gap" (2015).
@@ -71,7 +72,11 @@ class _Search:
         objective, at = self.objective, self.objective.unpack(self.point.params)
         moments = self.system.rows.curvature_moments(objective.loss, *at, objective.centre)
         share = COLLINEAR if self.system.factored else VALUE_ROUNDING
-        self.tolerances = self._tolerances(np.sqrt(share * moments.squares / moments.weight))
+        # An outlier adds to a column's spread, but not to the rounding of its other rows.
+        usual = np.where(objective.typical > 0, 10 * objective.typical, np.inf)
+        spread = np.minimum(np.sqrt(moments.squares / moments.weight), usual)
+        mean = np.abs(moments.sums) / moments.weight
+        self.tolerances = self._tolerances(share**0.5 * spread + VALUE_ROUNDING**0.5 * mean)
         self.measured_columns = True
 
     def add(self, iteration: Iteration) -> None:
@@ -93,9 +98,9 @@ class _Search:
         return self.objective.source.n_rows / self.system.rows.n_rows
 
     def divergence(self) -> float:
-        return (
-            self.distance * self.distance / (2 * (1 - self.change)) if self.change < 1 else math.inf
-        )
+        if not self.change < 0.99:  # nearer 1, rounding may hide a probability that reaches 0
+            return math.inf
+        return self.distance * self.distance / (2 * (1 - self.change))
 
     def residual(self) -> Array:
         """What is left of the Newton equation, and the other parameters' KKT violations."""

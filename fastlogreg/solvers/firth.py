@@ -1,4 +1,4 @@
-"""Newton's method for a loss with Firth's penalty, whose own Hessian is too dear to form.
+"""Newton's method for a loss with Firth's penalty, whose own Hessian is too costly to form.
 
 The curvature is the information plus an estimate of the penalty's, learned from the steps so far.
 """

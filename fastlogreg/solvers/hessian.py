@@ -83,12 +83,18 @@ def plan(
     return Plan(rows, columns, coupled, fraction, fixed + fraction * rows.n_rows * per_row)
 
 
+def pulled_to_zero(objective: Objective, point: Point) -> Array:
+    """Which columns the penalty gives a slope. No other constant column has reason to move."""
+    penalised = objective.penalty.ridge + objective.penalty.l1 > 0
+    return penalised & objective.coef(point.params).any(axis=1)
+
+
 def varying(objective: Objective, point: Point, columns: Array) -> Array:
-    """These columns, less the constant ones at zero, whose slope is only rounding error."""
+    """These columns, less the constant ones whose slope is only rounding error."""
     max_abs = objective.survey.moments.max_abs
     if max_abs.all():
         return columns
-    return columns[(max_abs[columns] > 0) | objective.coef(point.params)[columns].any(axis=1)]
+    return columns[((max_abs > 0) | pulled_to_zero(objective, point))[columns]]
 
 
 def least_curvatures(objective: Objective, point: Point, max_abs: Array | None = None) -> Array:

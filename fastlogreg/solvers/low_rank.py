@@ -1,4 +1,4 @@
-"""A preconditioner for when the Hessian is too dear: a diagonal plus a few leading directions.
+"""A preconditioner for when the Hessian is too costly: a diagonal plus a few leading directions.
 
 The directions are a randomised Nystrom approximation (Frangella, Tropp and Udell, 2023) of the
 columns' covariance, weighted by curvature. All classes share it, each scaled by its own total.
@@ -13,7 +13,7 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.losses import Quadratic
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers import costs
-from fastlogreg.solvers.hessian import least_curvatures
+from fastlogreg.solvers.hessian import least_curvatures, pulled_to_zero
 from fastlogreg.sources import Rows
 
 _MAX_VALUES = 2_000_000  # in the directions, and in the sample from which they are found
@@ -55,7 +55,7 @@ class LowRank:
         if mostly_zero and nearly_fitted and penalty.smooth and penalty.ridge.all():
             variance = _DIAGONAL_SHARE * variance
         diagonal = variance[:, None] * self._shares + penalty.ridge[:, None]
-        varies = (self.max_abs > 0) | objective.coef(point.params).any(axis=1)
+        varies = (self.max_abs > 0) | pulled_to_zero(objective, point)
         if self._leading is None:
             least = objective.coef(least_curvatures(objective, point))
             self._inverse = varies[:, None] / np.maximum(diagonal, least)

@@ -31,7 +31,7 @@ _MIN_COLUMN_SIZE = 1e-130  # the curvature of a smaller column underflows
 def factor(
     objective: Objective, point: Point, hessian: Hessian, whiten: bool
 ) -> Factored | ProximalNewton:
-    """A Hessian as a preconditioner. Under L1, where whitening is dear, it is only on request."""
+    """A Hessian as a preconditioner. Under L1, where whitening is costly, it is only on request."""
     if objective.penalty.smooth:
         return Factored(objective, point, hessian)
     return ProximalNewton(objective, point, hessian, whiten)
@@ -51,10 +51,11 @@ def newton_system(
     solve = factored.among(free & covered)
     chosen = hessian.plan
     whole = chosen.coupled or not objective.loss.couples_classes
+    accurate = whole and (isinstance(factored, Factored) or factored.whitens)
     if not (whole and chosen.rows is rows) or chosen.damping:
-        return System(rows, free & covered, solve, whole)
+        return System(rows, free & covered, solve, accurate)
     anchor = None if hessian.params is point.params else hessian.params
-    return System(rows, free & covered, solve, True, chosen.fraction == 1, anchor)
+    return System(rows, free & covered, solve, accurate, chosen.fraction == 1, anchor)
 
 
 def _columns(objective: Objective, point: Point) -> Array:
@@ -92,7 +93,8 @@ class Model:
         self.params, self.loss, self.spent = point.params, point.loss, 0.0
         self.predictions: list[float] = []  # of the decrease, by each of its steps
         self.n_overshoots = 0
-        self.unproved = self.misleads = False  # whether a proof has failed; and badly, or often
+        self.unproved = False  # whether a proof has failed
+        self.inadequate = False  # whether proofs have failed badly or often, or steps have stalled
         self.number: int = 1 + (previous.number if previous else 0)
         self.damping = damping
         self.rows = self._choose_rows(point, previous)
@@ -110,7 +112,7 @@ class Model:
             self.cost, self.params, self.loss = chosen.cost, self.hessian.params, self.hessian.loss
             self.whole = chosen.coupled or not objective.loss.couples_classes
             self.exact = self.whole and chosen.fraction == 1 and chosen.rows is objective.source
-            whiten = bool(previous and previous.exact and (previous.misleads or self.number > 5))
+            whiten = bool(previous and previous.exact and (previous.inadequate or self.number > 5))
             self.preconditioner = factor(objective, point, self.hessian, whiten)
             self.strongest = self.exact and not damping and (whiten or objective.penalty.smooth)
             curvature = "a Hessian" if self.whole else "a Hessian for each class"
@@ -202,7 +204,7 @@ class Model:
         """Until the predicted decrease is down to `aim`, at its recent rate."""
         back = 1 + len(self.predictions) // 2
         rate = math.log((self.predictions[-back] + 1e-300) / (step.predicted + 1e-300)) / back
-        if self.misleads or not rate > 0:
+        if self.inadequate or not rate > 0:
             return math.inf
         return math.log(step.predicted / (aim + 1e-300)) / rate
 
@@ -223,7 +225,7 @@ class Model:
         saving = (self._steps_left(step, aim) - 2.5) * self.spent / n_steps
         if self.spent < reluctance * price / 3 or saving < reluctance * price:
             return False
-        if sketched and not self.misleads and self.spent < 3 * self.budget:
+        if sketched and not self.inadequate and self.spent < 3 * self.budget:
             return self.plan(point, self.objective.source, price) is not None  # no other is better
         return True
 

@@ -30,16 +30,16 @@ _PATIENCE = 60_000 * costs.MILLISECOND  # a fit that has cost this much must kee
 class _Fit:
     """The state of one minimisation. `spent` is its cost so far, in the unit of `costs`."""
 
-    def __init__(self, objective: Objective, start: Point, goal: Goal, outlay: float) -> None:
+    def __init__(self, objective: Objective, start: Point, goal: Goal, setup_cost: float) -> None:
         self.objective, self.goal, self.point = objective, goal, start
         self.history, self.spent = [start.value], 0.0
-        budget = _FIRST_PASSES * objective.pass_cost + costs.MILLISECOND + outlay
+        budget = _FIRST_PASSES * objective.pass_cost + costs.MILLISECOND + setup_cost
         if objective.loss.couples_classes and not goal.inexact:
             budget = max(budget, costs.modest_hessian(objective))
         self.model = Model(objective, start, budget, goal.hessians)
         if self.model.is_stale_sample(start):  # it was left by the last fit on a path
             self.refresh(budget)
-        self.stopping = Stopping(objective, goal, self.model, all_rows=outlay > 0)
+        self.stopping = Stopping(objective, goal, self.model, all_rows=setup_cost > 0)
         self.progress = Progress(objective, goal)
 
     def budget(self) -> float:
@@ -75,7 +75,7 @@ class _Fit:
         self.spent += (objective.source.tally.passes - passes) * objective.pass_cost
         self.model.unproved = True
         repeated = stopping.prover.n_failures > 2
-        self.model.misleads |= repeated or stopping.n_infeasible > n_infeasible
+        self.model.inadequate |= repeated or stopping.n_infeasible > n_infeasible
         return result
 
     def advance(self, step: Step, end: Point) -> bool:
@@ -105,7 +105,7 @@ class _Fit:
             or (not model.exact and model.budget > _PATIENCE)
         ):
             return result
-        model.misleads = True
+        model.inadequate = True
         self.refresh(model.budget if model.exact else 4 * self.budget(), may_damp=False)
         return None
 
@@ -140,11 +140,11 @@ class _Fit:
 
 
 def solve_together(
-    objectives: list[Objective], starts: list[Point], goal: Goal, outlay: float = 0.0
+    objectives: list[Objective], starts: list[Point], goal: Goal, setup_cost: float = 0.0
 ) -> list[Result]:
     """Minimise objectives that `evaluate_each` takes, in the same passes."""
     with np.errstate(all="ignore"):
-        fits = [_Fit(*each, goal, outlay) for each in zip(objectives, starts, strict=True)]
+        fits = [_Fit(*each, goal, setup_cost) for each in zip(objectives, starts, strict=True)]
         runs = [fit.run() for fit in fits]
         points: dict[int, Any] = dict.fromkeys(range(len(runs)))
         results = {}
@@ -163,10 +163,10 @@ def solve_together(
             del found
 
 
-def solve(objective: Objective, start: Point, goal: Goal, outlay: float = 0.0) -> Result:
+def solve(objective: Objective, start: Point, goal: Goal, setup_cost: float = 0.0) -> Result:
     """Minimise from a point that has been evaluated.
 
-    If the objective is on a working set, `outlay` is what it cost to set up, which the first
+    If the objective is on a working set, `setup_cost` is what it cost to set up, which the first
     preconditioner may match. Its proof then moves all the rows, so that it can be extended.
     """
-    return solve_together([objective], [start], goal, outlay)[0]
+    return solve_together([objective], [start], goal, setup_cost)[0]

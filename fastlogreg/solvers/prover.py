@@ -68,8 +68,8 @@ class Prover:
     def _budget(self, spent: float) -> float:
         return max(_SPENT_SHARE * spent, 2 * self._objective.pass_cost) + costs.MILLISECOND
 
-    def is_too_dear(self, point: Point, model: Model, spent: float) -> bool:
-        """Whether this is a pure L1 fit whose proof would add over half to its time."""
+    def is_too_costly(self, point: Point, model: Model, spent: float) -> bool:
+        """Whether this is a nonsmooth fit with no ridge whose proof would add half to its time."""
         objective = self._objective
         if model.whole or objective.penalty.smooth or objective.penalty.ridge.any():
             return False

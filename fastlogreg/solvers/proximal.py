@@ -70,6 +70,11 @@ class ProximalNewton:
         other._roots = self._roots
         return other
 
+    @property
+    def whitens(self) -> bool:
+        """Whether its solves keep the curvature along nearly collinear columns."""
+        return self._may_whiten or bool(self._roots)
+
     def _whiten(self) -> None:
         """Find roots of the blocks, in which weak directions keep their digits."""
         self._may_whiten, n_scores = False, self._objective.loss.n_scores

@@ -36,7 +36,7 @@ class Goal(NamedTuple):
     watch: Watch | None = None
     polish: bool = True  # whether a small problem is solved to rounding error
     exists: bool = False  # whether separation has been ruled out
-    outgrown: Callable[[Array], bool] | None = None  # if this holds, a dear proof would be wasted
+    outgrown: Callable[[Array], bool] | None = None  # if this holds, a costly proof would be wasted
     method: str | None = None  # the one route to try before Newton's method, whatever it costs
     hessians: bool = True  # False leaves only the methods that step with no Hessian matrix
 

@@ -8,7 +8,7 @@ from fastlogreg.objective import Objective
 from fastlogreg.solvers import costs
 
 FIRST_COLUMNS = 60  # of a dense set: few enough for the compiled method
-_MAX_GROWTH = 3  # dense columns are correlated, so most violators are appeased once a few enter
+_MAX_GROWTH = 3  # dense columns are correlated, so most violations end once a few columns enter
 _MARGIN = 1.25  # times the columns in use or in violation, as some more will soon be
 
 

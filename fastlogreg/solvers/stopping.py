@@ -15,7 +15,7 @@ _MAX_UNPROVED_GAP = 0.05  # of F: a looser bound shows KKT violations, whatever 
 
 
 def estimate(history: list[float], step: Step) -> float:
-    """The gap of a pure L1 fit that is too large to prove, from how F has lately fallen.
+    """The gap of a nonsmooth fit with no ridge that is too large to prove, from F's last falls.
 
     A fit that takes many steps has nearly flat valleys, as along rare words that share their rows,
     so the safety factor grows with the count.
@@ -54,7 +54,7 @@ class Stopping:
         wanted = min(allowed, max(share, 1e-19) * point.value)
         if model.whole:  # the bound is the gap times the rows that a sampled row stands for
             looseness = 1.2 * self._objective.source.n_rows / self.prover.rows(model).n_rows
-        else:  # the prediction is too low, and under L1 a failed proof is dear
+        else:  # the prediction is too low, and under L1 a failed proof is costly
             looseness = _SAFETY_FACTOR ** (1 if self._objective.penalty.smooth else 1.7)
         return min(wanted / looseness, self._retry_below)
 
@@ -70,7 +70,7 @@ class Stopping:
             return Result(point.params, history, otherwise or Stop.CONVERGED)
         if self._goal.outgrown and not model.whole and self._goal.outgrown(point.params):
             return Result(point.params, history, Stop.OUTGROWN)
-        if self.prover.is_too_dear(point, model, spent):
+        if self.prover.is_too_costly(point, model, spent):
             estimated = estimate(history, step) <= allowed
             if not (estimated or otherwise):
                 return None
@@ -80,7 +80,8 @@ class Stopping:
         else:
             found = self.prover.certify(point, allowed, model, spent, otherwise is not None)
             good_enough = False
-        gap = min(found.gap, self.bound(point))
+        # On a working set, only this proof's dual point will be checked against the other columns.
+        gap = found.gap if self._goal.outgrown else min(found.gap, self.bound(point))
         self._lower = point.value - gap
         if gap <= allowed or good_enough:
             return Result(point.params, history, Stop.CONVERGED, gap, dual=found.dual)

@@ -67,7 +67,7 @@ def _solve_copy(whole: Objective, narrow: Objective, at: Array, point: Point, go
         result = compiled.solve(narrow, start, goal)
     if result is None:  # a round takes two passes: one to copy its columns, one to check the rest
         first = narrow.penalised(start, point.loss, point.loss_gradient[at])
-        result = newton.solve(narrow, first, goal, outlay=2 * whole.pass_cost)
+        result = newton.solve(narrow, first, goal, setup_cost=2 * whole.pass_cost)
     result.params = widened(result.params)
     if dual := result.dual:
         anchor = None if dual.anchor is None else widened(dual.anchor)
@@ -117,7 +117,7 @@ def _sampled_rounds(
 def solve(objective: Objective, point: Point, goal: Goal) -> Result:
     """Solve on a set of columns, check the rest, and repeat."""
     mostly_zero, progress = objective.source.density < costs.MOSTLY_ZERO, Progress(objective, goal)
-    # The first set of words is nearly as dear as all of them.
+    # The first set of words is nearly as costly as all of them.
     inexact = max(goal.inexact, _INEXACT_GAP * (5 if mostly_zero else 1))
     point, history, changing = _sampled_rounds(
         objective, point, goal._replace(inexact=inexact), progress

@@ -96,7 +96,7 @@ def _from_other_frame(frame: Any) -> Matrix:
             raise ValueError(
                 f"X has a categorical column, {name!r}, whose {count} categories have no order, so "
                 "that one slope would be meaningless. Encode it, for example with "
-                "pandas.get_dummies or OneHotEncoder; or if it is a quantity, use astype(float)."
+                "TableEncoder or pandas.get_dummies; or if it is a quantity, use astype(float)."
             )
         try:
             if column.dtype.kind in "mM":
@@ -106,7 +106,7 @@ def _from_other_frame(frame: Any) -> Matrix:
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"X has a column that is not numeric, {name!r} ({error}). Encode it, for example "
-                "with pandas.get_dummies, or drop it."
+                "with fastlogreg.TableEncoder or pandas.get_dummies, or drop it."
             ) from None
     return _from_anything(frame)
 
