@@ -175,7 +175,8 @@ class Ordinal(Loss):
         self, intercept: Array, anchor: Array, shift: Array, totals: Array
     ) -> tuple[float, float]:
         """The dual variable t = 1 / (exp(gap) - 1) changes by t (1 + t) for each unit of gap."""
-        here, there = (1 / np.expm1(-np.diff(each)) for each in (intercept, anchor))
+        gaps = -np.diff([intercept, anchor])
+        here, there = np.exp(-gaps) / -np.expm1(-gaps)
         change = np.abs(np.diff(shift)) * there * (1 + there)
         relative = change / (here + 1e-300)
         return float(totals[1:-1] @ (relative * change / (1 + here))), float(

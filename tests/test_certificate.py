@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from solving import assert_model_proved, objective_of, solve
 
 from fastlogreg import LogisticRegression, SeparationWarning
+from fastlogreg.losses import Ordinal
 from fastlogreg.solvers.result import Stop
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -127,3 +128,9 @@ def test_free_columns_that_barely_differ_under_l1(difference):
     factors = np.array([0, 1, 1, 0])
     model = LogisticRegression(l1_ratio=1, penalty_factor=factors).fit(X, y)
     assert_model_proved(Problem(X, y, l1_ratio=1, factors=factors), model)
+
+
+def test_ordinal_thresholds_far_apart_overflow_nothing():
+    intercept = np.array([900.0, -900.0])
+    measures = Ordinal(3).rowless_measures(intercept, intercept, np.array([1.0, 0.0]), np.ones(3))
+    assert measures == (0, 0)
