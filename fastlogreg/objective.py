@@ -224,7 +224,7 @@ class Objective:
         if rowless := self.loss.rowless(params[self.n_coef :], self.source.totals):
             value += rowless[0]
             gradient[self.n_coef :] += rowless[1]
-        if self.memory.point is None and not np.isfinite(value + gradient.sum()):
+        if self.memory.point is None and not (np.isfinite(value) and np.isfinite(gradient).all()):
             self.source.explain_nonfinite()
         return self.penalised(params, value, gradient)
 

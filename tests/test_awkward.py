@@ -4,8 +4,10 @@ import pytest
 from awkward import generate, judge
 from solving import assert_proved, solve
 
+ONCE_FAILED = [52, 100, 165, 296, 377, 471, 477, 668, 708, 104118, 801040, 801490]
 
-@pytest.mark.parametrize("seed", [*range(40), 52, 100, 165, 296, 377, 471, 477, 668, 708, 104118])
+
+@pytest.mark.parametrize("seed", [*range(40), *ONCE_FAILED])
 def test_the_promise_is_kept_or_separation_is_reported(seed):
     outcome, story = judge(seed)
     assert outcome in ("right", "separated"), story

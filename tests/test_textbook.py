@@ -43,13 +43,13 @@ def test_gd_is_the_plain_recipe(wine):
 
 @pytest.mark.parametrize(("solver", "multi_class"), [("gd", "ovr"), ("gd", "auto")])
 def test_a_rate_that_diverges(wine, solver, multi_class):
-    with pytest.raises(ValueError, match="diverges at learning_rate=1000"):
+    with pytest.raises(ValueError, match="diverges at `learning_rate=1000`"):
         LogisticRegression(solver=solver, multi_class=multi_class, learning_rate=1e3).fit(*wine)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_l1_is_refused(wine, solver):
-    with pytest.raises(ValueError, match='solver="auto"'):
+    with pytest.raises(ValueError, match="solver='auto'"):
         LogisticRegression("l1", solver=solver).fit(*wine)
 
 

@@ -62,7 +62,9 @@ def _find_among(objective: Objective, result: Result, columns: Array) -> Separat
         return None
     basis = None
     with np.errstate(all="ignore"):
-        if columns.size < objective.source.n_rows:
+        # The proofs read the fitted probabilities twice, so rounding must leave those alone.
+        accurate = objective.rounding(result.params, 1.0, np.inf) < 1e-3
+        if accurate and columns.size < objective.source.n_rows:
             point = objective.evaluate(result.params)
             dual = result.dual
             if dual is None or not dual.change < 1:

@@ -36,7 +36,8 @@ class Factored:
         else:
             # Shifting every class alike changes no probability. Steps are kept clear of such
             # shifts, so the penalty there is swapped for a term that keeps the matrix regular.
-            square = blocks.reshape(-1, n_scores, blocks.shape[1] // n_scores, n_scores)
+            n_rows = blocks.shape[1] // n_scores
+            square = blocks.reshape(n_rows, n_scores, n_rows, n_scores)
             centring = np.eye(n_scores) - 1 / n_scores
             for k in range(n_scores):
                 square[:width, k, :width] += ridge[:, :, None] * centring[k]

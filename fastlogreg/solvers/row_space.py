@@ -12,6 +12,7 @@ import scipy.linalg
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective
 from fastlogreg.penalties import Penalty
+from fastlogreg.solvers import costs
 
 NAME = "row space"
 _MAX_ROWS = 400  # beyond this, the factoring costs more than the iterations that it saves
@@ -59,12 +60,13 @@ def applies(objective: Objective) -> bool:
 
 def pays(objective: Objective) -> bool:
     source = objective.source
-    if source.n_rows > min(_MAX_ROWS, source.n_features / 2) or source.density < 1:
+    if source.n_rows > min(_MAX_ROWS, source.n_features / 2):
+        return False
+    if source.density < costs.MOSTLY_ZERO:
         return False
     n_free = int(np.count_nonzero(objective.penalty.free))
-    return source.n_features >= 2 * (source.n_rows + n_free) and source.local().may_copy(
-        source.n_entries
-    )
+    wide = source.n_features >= 2 * (source.n_rows + n_free)
+    return wide and source.local().may_copy(source.n_rows * source.n_features)
 
 
 def reduce(objective: Objective) -> tuple[Objective, Restore] | None:

@@ -88,7 +88,10 @@ class Stopping:
         self._postpone(point, step, found, allowed)
         on_all_rows = self.prover.rows(model) is self._objective.source
         self.n_infeasible += 1 if on_all_rows and found.dual and found.dual.change > 0.5 else 0
-        return otherwise and Result(point.params, history, otherwise, gap, dual=found.dual)
+        if otherwise is None:
+            return None
+        gap += self._objective.rounding(point.params, point.value, math.inf)  # in case it is F
+        return Result(point.params, history, otherwise, gap, dual=found.dual)
 
     def _postpone(self, point: Point, step: Step, found: Certificate, allowed: float) -> None:
         change = found.dual.change if found.dual else 0.0
