@@ -4,6 +4,8 @@ import pytest
 from awkward import generate, judge
 from solving import assert_proved, solve
 
+pytestmark = pytest.mark.slow
+
 ONCE_FAILED = [52, 100, 165, 296, 377, 471, 477, 668, 708, 104118, 801040, 801490]
 
 

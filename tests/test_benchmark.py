@@ -30,6 +30,8 @@ from fastlogreg.benchmark.synthetic import Embeddings, OneHot, Synthetic
 from fastlogreg.benchmark.worker import Outcome
 from fastlogreg.cli import main
 
+pytestmark = pytest.mark.slow
+
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="peers run in forked processes")
 
 

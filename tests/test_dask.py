@@ -25,9 +25,12 @@ from fastlogreg.benchmark.synthetic import Synthetic
 from fastlogreg.estimators.data import training_data
 from fastlogreg.sources import dask as dask_source
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::sklearn.exceptions.ConvergenceWarning", "error:.*feature names"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "error::sklearn.exceptions.ConvergenceWarning", "error:.*feature names"
+    ),
+]
 
 UNEVEN = (0, 1, 2500, 0, 499, 3000, 0)
 

@@ -15,6 +15,8 @@ from fastlogreg.workflow import partition_reader
 from fastlogreg.workflow.splitting import Split
 from fastlogreg.workflow.training import train
 
+pytestmark = pytest.mark.slow
+
 
 def run(*arguments, code=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -25,6 +25,8 @@ import fastlogreg
 from fastlogreg import LogisticRegression, limits
 from fastlogreg.kernels import threads
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and rlimits")
 FIT = """
 import numpy as np, fastlogreg

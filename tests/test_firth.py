@@ -12,7 +12,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastlogreg import FirthLogisticRegression, reference
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 
 X_Q = np.repeat([0.0, 0.0, 1.0], 10)[:, None]
 Y_Q = np.repeat([0, 1, 1], 10)

@@ -12,6 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 from fastlogreg import LogisticRegression
 
+pytestmark = pytest.mark.slow
+
 
 def separate_columns(X):
     return pd.DataFrame({f"x{j}": X[:, j].copy() for j in range(X.shape[1])}, copy=False)

@@ -17,7 +17,7 @@ from fastlogreg.kernels import newton
 from fastlogreg.solvers.pairs import Pairs
 from fastlogreg.solvers.screening import greatest
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")]
 EXTRAS = [None, "weights", "offset", "no intercept"]
 
 

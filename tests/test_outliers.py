@@ -8,7 +8,7 @@ from solving import assert_model_proved, assert_proved, solve
 
 from fastlogreg import LogisticRegression
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 
 
 def table(n_classes, sparse=False):

@@ -12,6 +12,8 @@ from fastlogreg.penalties import Penalty
 from fastlogreg.response import Response
 from fastlogreg.sources import MemorySource, as_matrix
 
+pytestmark = pytest.mark.slow
+
 LOSSES = {
     "binary": lambda: Loss(2),
     "ovr": lambda: Loss(5, one_vs_rest=True),

@@ -15,6 +15,8 @@ from fastlogreg import LogisticRegression, OrdinalLogisticRegression, Separation
 from fastlogreg.separation import projection
 from fastlogreg.separation.active_set import Projection
 
+pytestmark = pytest.mark.slow
+
 X_Q = np.repeat([0.0, 0.0, 1.0], 10)[:, None]
 Y_Q = np.repeat([0, 1, 1], 10)
 

@@ -14,6 +14,8 @@ from sklearn import linear_model
 
 import fastlogreg
 
+pytestmark = pytest.mark.slow
+
 THEIRS = {
     name: getattr(linear_model, name) for name in ("LogisticRegression", "LogisticRegressionCV")
 }

@@ -16,7 +16,7 @@ from fastlogreg.kernels.origin import find_origin, uncentre
 from fastlogreg.losses import Loss
 from fastlogreg.sources.base import Frame
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error", "ignore:'C' was deprecated")]
 
 
 def shuffled_halves(X):
