@@ -25,6 +25,7 @@ class Step(NamedTuple):
     predicted: float
     newton: bool = False  # whether the model has the true curvature, and so should leave no slope
     projected: bool = False  # whether it was cut short at kinks, so that any decrease will do
+    cost: float = 0.0  # of finding it, where that can be far more than a pass
 
 
 class _Trial(NamedTuple):

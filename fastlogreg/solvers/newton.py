@@ -116,11 +116,14 @@ class _Fit:
         # On separated data F falls for ever.
         floor = ((1e-13 if free.all() else 1e-30) if may_separate else 1e-250) * goal.null_value
         lowest, least_predicted, spent_by_then, idle = self.point.value, math.inf, 0.0, 0
+        stepping = 0.0
         while self.point.value > floor and not (may_separate and self.stopping.n_infeasible >= 3):
             step, aim = self.propose()
             if step.predicted <= aim and (result := self.attempt(step)):
                 return result
-            if len(self.history) > goal.max_iter or self.spent > 2 * spent_by_then + _PATIENCE:
+            stepping += step.cost
+            spent = self.spent + stepping
+            if len(self.history) > goal.max_iter or spent > 2 * spent_by_then + _PATIENCE:
                 reason = Stop.MAX_ITER if len(self.history) > goal.max_iter else Stop.SLOW
                 result = self.attempt(step, reason)
                 assert result is not None
@@ -132,7 +135,7 @@ class _Fit:
                     return result
                 idle = 0
             elif step.predicted < least_predicted / 2:
-                least_predicted, spent_by_then, idle = step.predicted, self.spent, 0
+                least_predicted, spent_by_then, idle = step.predicted, spent, 0
             else:
                 idle = 0 if self.point.value < lowest * (1 - 1e-15) else idle + 1
             lowest = min(lowest, self.point.value)

@@ -121,7 +121,9 @@ class ProximalNewton:
             direction[at] = moves
             slope += float(lasso.gradient @ move) + growth
             predicted -= float((lasso.gradient + model) @ move) / 2 + growth
-        return Step(direction, slope, abs(predicted), newton=True)
+        # A step factors each block; with roots, it also updates a QR factor at each pivot.
+        cost = sum(block.at.size**3 for block in self._blocks) * (50 if self._roots else 1)
+        return Step(direction, slope, abs(predicted), newton=True, cost=cost)
 
     def among(self, free: Array) -> Callable[[Array], Array]:
         """A solve with the Hessian of the parameters that are marked free."""
