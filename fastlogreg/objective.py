@@ -305,6 +305,7 @@ class Objective:
                 error += float(np.spacing(np.abs(intercept).max()))
             if rowless := self.loss.rowless(exact, self.source.totals):
                 rise += float(errors @ rowless[2] @ errors)  # close thresholds feel it most
+                rise += 0.0 if (np.diff(intercept) < 0).all() else np.inf  # two have merged
         return rise + value * error * error
 
     @cached_property

@@ -76,9 +76,8 @@ class Problem:
     def parameters(self, model):
         """Those of the classes that have weight."""
         if self.kind == "ordinal":
-            return model.coef_[:, None], -np.unique(
-                model.thresholds_[np.isfinite(model.thresholds_)]
-            )
+            cuts = model.thresholds_[np.isfinite(model.thresholds_)]
+            return model.coef_[:, None], -(np.unique(cuts) if cuts.size > self.n_cuts else cuts)
         kept = np.isfinite(model.intercept_)
         coef, intercept = model.coef_[kept].T, model.intercept_[kept]
         if self.kind == "binary" and intercept.size == 2:

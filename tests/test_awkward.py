@@ -23,7 +23,7 @@ def test_small_ones_by_the_solver_of_large_ones(seed):
     assert_proved(problem, value, result.gap)
 
 
-@pytest.mark.parametrize("seed", [78, 209, 4884, 33142, 100043, 200279])
+@pytest.mark.parametrize("seed", [78, 209, 4884, 33142, 100043, 200279, 801956])
 def test_what_rounding_hides_is_not_passed_over_in_silence(seed):
     outcome, story = judge(seed)
     assert outcome in ("right", "warned"), story
