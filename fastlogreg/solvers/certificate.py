@@ -20,6 +20,7 @@ Where v is too large for an L1 term, the dual point is scaled by a factor f, whi
 (1 - f) F, as in Fercoq, Gramfort and Salmon, "Mind the duality gap" (2015).
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers.conjugate_gradients import Iteration, System, iterations
 from fastlogreg.solvers.result import DualPoint
+from fastlogreg.sources import Source
 
 _ITERATIONS_BEFORE_ROUNDING = 6  # a residual that lasts so long may be rounding error
 
@@ -131,6 +133,31 @@ class _Search:
         root = math.sqrt(main) + math.sqrt(curved)
         return root * root + flat + objective.rounding(point.params, point.value, self.allowed)
 
+    def with_intercept_solved(self, residual: Array) -> "_Search | None":
+        """The search after a step in the one intercept alone, if that step completes the proof.
+
+        The intercept's slope must vanish, which takes many iterations on all the parameters.
+        """
+        objective, point = self.objective, self.point
+        if objective.size - objective.n_coef != 1 or not objective.penalty.ridge.all():
+            return None
+        rest = bracket(objective, point, np.append(self.slopes[:-1], 0.0))
+        if not self.divergence() + rest < 0.8 * self.allowed:
+            return None
+        alone = intercept_system(objective, point, self.system.rows, self.system.anchor)
+        other = copy.copy(self)
+        if iteration := next(iterations(objective, point, alone, residual), None):
+            other.add(iteration)
+        return other if other.bound(other.residual(), self.allowed) <= self.allowed else None
+
+
+def intercept_system(
+    objective: Objective, point: Point, rows: Source, anchor: Array | None = None
+) -> System:
+    """The Newton equation in one intercept, which one iteration solves on any preconditioner."""
+    free = np.arange(objective.size) >= objective.n_coef
+    return System(rows, free, lambda slopes: slopes * (4 / point.loss), anchor=anchor)
+
 
 def certify(
     objective: Objective, point: Point, system: System, allowed: float, most: int,
@@ -155,6 +182,8 @@ def certify(
             search.measure_columns()
         residual = search.residual()
         gap = search.bound(residual, wanted)
+        if gap > allowed and count and (finished := search.with_intercept_solved(residual)):
+            search, gap = finished, finished.bound(finished.residual(), wanted)
         solved = 0.0 if gap <= allowed else search.solved_bracket(residual)
         # The step's gain is a floor under the divergence, which no further iteration lowers.
         if count > 1 and gained + solved <= allowed < search.divergence() + solved:

@@ -12,8 +12,7 @@ import numpy as np
 from fastlogreg.kernels.jit import Array
 from fastlogreg.objective import Objective, Point
 from fastlogreg.solvers import costs
-from fastlogreg.solvers.certificate import Certificate, certify
-from fastlogreg.solvers.conjugate_gradients import System
+from fastlogreg.solvers.certificate import Certificate, certify, intercept_system
 from fastlogreg.solvers.hessian import Hessian, plan, varying
 from fastlogreg.solvers.model import Model, factor, newton_system
 from fastlogreg.sources import Source
@@ -163,9 +162,7 @@ class Prover:
         regardless = thorough or model is None
         terms = column_terms(objective, point)
         if objective.loss.n_intercepts == 1 and terms.sum() <= allowed:
-            # Conjugate gradients solve for one intercept at once, whatever the preconditioner.
-            free = np.arange(objective.size) >= objective.n_coef
-            system = System(rows, free, lambda slopes: slopes * (4 / point.loss))
+            system = intercept_system(objective, point, rows)
             return certify(objective, point, system, allowed, 2, thorough)
         hessian, left = self._on_worst_columns(point, terms, rows, allowed, budget, regardless)
         if hessian is not None:
