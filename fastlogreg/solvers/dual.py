@@ -94,7 +94,7 @@ def solve(objective: Objective, start: Array | None, goal: Goal) -> Result | Non
                 return Result(
                     point.params, [goal.null_value, point.value], Stop.CONVERGED, found.gap
                 )
-            aim = left * min(allowed / found.attainable, 0.5)
+            aim = left * min(allowed / found.attainable, 1.0) / 3
         elif epoch > 5 and gain * rate ** (_MAX_EPOCHS - epoch) > aim:
             break
     point = point or objective.evaluate(objective.pack(*ascent.solution(intercept)))

@@ -70,6 +70,10 @@ class Stopping:
             return Result(point.params, history, otherwise or Stop.CONVERGED)
         if self._goal.outgrown and not model.whole and self._goal.outgrown(point.params):
             return Result(point.params, history, Stop.OUTGROWN)
+        # Without a Hessian one step's prediction is erratic, so F must also have stopped falling.
+        falling = history[-1 - len(history) // 6] - history[-1] > allowed
+        if falling and not (model.whole or otherwise):
+            return None
         if self.prover.is_too_costly(point, model, spent):
             estimated = estimate(history, step) <= allowed
             if not (estimated or otherwise):
