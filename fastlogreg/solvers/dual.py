@@ -47,6 +47,9 @@ def pays(objective: Objective) -> bool:
     if rows.density < costs.MOSTLY_ZERO:
         duals = 3 * rows.n_rows * (n_scores - 1)
         sized = rows.n_features >= 2.5 * _MIN_COLUMNS and rows.may_copy(duals)
+        # Solving for a row's dual variable costs as much as reading some 60 of its values. With
+        # shorter rows, as in a one-hot table, an epoch costs several passes.
+        most *= min(rows.n_entries / rows.n_rows / 60, 1.0)
     else:
         sized = min(rows.n_features, 1.25 * rows.n_rows) >= _MIN_COLUMNS and n_scores == 1
         sized = sized and rows.n_entries <= _MAX_DENSE_VALUES and not objective.far
