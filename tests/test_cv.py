@@ -208,7 +208,9 @@ def test_an_automatic_grid_covers_every_l1_ratio(draw):
     first = 1 / np.abs(X.T @ (y - y.mean())).max()
     assert_allclose(model.Cs_, np.geomspace(first / 2, first * 1e4, 100))
     assert model.optimality_gaps_.shape == model.scores_.shape == (2, 2, 100)
-    assert_array_equal(model.to_sklearn().Cs_, model.Cs_)
+    plain = model.to_sklearn()
+    grid = "alphas_" if hasattr(plain, "alphas_") else "Cs_"  # scikit-learn 1.10 deprecates Cs_
+    assert_array_equal(getattr(plain, grid), getattr(model, grid))
     by_alpha = LogisticRegressionCV(alphas="auto", l1_ratios=[0.5, 1], cv=2).fit(X, y)
     assert by_alpha.C_ == model.C_
 

@@ -56,7 +56,7 @@ class _Run:
         if goal.watch:
             goal.watch(self.name, value, value - (self._lower or 0.0))
         aim = goal.allowed(value)
-        cheap = self.plain.pass_cost < _CHEAP_PASS and not self.plain.source.given_dense
+        cheap = self.plain.pass_cost < _CHEAP_PASS
         if cheap and goal.tol <= DEFAULT_TOL and not goal.inexact:
             aim = 1e-13 * value
         slow = self.history[-2] - value <= 10 * aim
