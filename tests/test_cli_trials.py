@@ -1,16 +1,14 @@
 """A target of successes among trials, in `train`, `evaluate`, `predict` and `summary`."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from click.testing import CliRunner
+from commands import facts, run
 
 import fastlogreg
-from fastlogreg.cli import main
 
 TABLE = pd.DataFrame(
     {
@@ -30,16 +28,6 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     TABLE.to_csv("table.csv", index=False)
     EXPANDED.to_csv("expanded.csv", index=False)
-
-
-def run(line, code=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def facts(line):
-    return json.loads(run(f"{line} --json").stdout)
 
 
 @pytest.mark.parametrize("source", ["table.csv", "parts"])

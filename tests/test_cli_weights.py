@@ -1,15 +1,13 @@
 """The type of the weights, in `train`, `summary` and `summarize`."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from commands import facts, run
 
 import fastlogreg
-from fastlogreg.cli import main
 from fastlogreg.tables.dataset import Dataset
 from fastlogreg.workflow import splitting
 from fastlogreg.workflow.options import Roles
@@ -19,16 +17,6 @@ from fastlogreg.workflow.training import train
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run(line, code=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def facts(line):
-    return json.loads(run(f"{line} --json").stdout)
 
 
 def counts(levels=("a", "b", "c", "d")):
